@@ -1,0 +1,59 @@
+package messages
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+var (
+	// ErrMalformed is returned by [Decode] for bytes that are not a valid message.
+	ErrMalformed = errors.New("malformed message")
+	// ErrNewerVersion is returned by [Decode] for a message written by a later release.
+	ErrNewerVersion = errors.New("the message has a newer format than this release of stoker reads; upgrade it")
+)
+
+// Message is a *[Chunk], *[Batch] or *[Result].
+type Message interface {
+	version() *int
+	validate() error
+}
+
+// Encode sets the message's version and returns its bytes.
+func Encode(m Message) ([]byte, error) {
+	*m.version() = Version
+	if err := m.validate(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	var buf bytes.Buffer
+	enc := msgpack.GetEncoder()
+	defer msgpack.PutEncoder(enc)
+	enc.Reset(&buf)
+	enc.UseCompactInts(true)
+	if err := enc.Encode(m); err != nil {
+		return nil, err
+	}
+	return buf.Bytes(), nil
+}
+
+// Decode fills m from untrusted bytes. After it succeeds, the lengths within m agree with each other.
+func Decode(data []byte, m Message) error {
+	if err := checkStructure(data); err != nil {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	err := msgpack.Unmarshal(data, m)
+	switch version := *m.version(); {
+	case version > Version:
+		return fmt.Errorf("%w (format %d)", ErrNewerVersion, version)
+	case err == nil && version < 1:
+		err = errors.New("it has no version")
+	case err == nil:
+		err = m.validate()
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return nil
+}
