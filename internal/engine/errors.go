@@ -1,0 +1,46 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+)
+
+var (
+	// ErrOutOfMemory is returned when a graph or a run does not fit on its device. The session
+	// stays usable, and a smaller input may succeed.
+	ErrOutOfMemory = errors.New("out of memory")
+	// ErrDeviceBroken is returned when the GPU has failed, or has had a fault that only a new
+	// process recovers from. No input will succeed.
+	ErrDeviceBroken = errors.New("the device is broken")
+
+	errClosed = errors.New("the session is closed")
+)
+
+// The binding drops ONNX Runtime's status code, which leaves the text.
+var (
+	outOfMemory = regexp.MustCompile(`Failed to allocate memory for requested buffer|Available memory of \d+ is smaller than|` +
+		`bad_alloc|out of memory|cudaErrorMemoryAllocation|_ALLOC(ATION)?_FAILED`)
+
+	// These are the errors that CUDA calls sticky, and those of a lost GPU or driver: by number,
+	// by name and by description, as different kernels report them.
+	deviceBroken = regexp.MustCompile(`CUDA failure (3|4|46|100|214|220|226|700|702|709|710|71[4-9]|802|803|999):|` +
+		`cudaError(IllegalAddress|IllegalInstruction|MisalignedAddress|InvalidAddressSpace|InvalidPc|HardwareStackError|` +
+		`LaunchFailure|LaunchTimeout|Assert|ECCUncorrectable|NvlinkUncorrectable|Contained|DevicesUnavailable|NoDevice|Unknown)\b|` +
+		`illegal (memory access|instruction) was encountered|unspecified launch failure|device-side assert triggered|` +
+		`uncorrectable (ECC|NVLink) error|launch timed out and was terminated|` +
+		`CU(BLAS|DNN)_STATUS_(EXECUTION_FAILED|MAPPING_ERROR)`)
+)
+
+// classify marks an error of ONNX Runtime's as one of this package's, where it is.
+func classify(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case deviceBroken.MatchString(err.Error()):
+		return fmt.Errorf("%w: %w", ErrDeviceBroken, err)
+	case outOfMemory.MatchString(err.Error()):
+		return fmt.Errorf("%w: %w", ErrOutOfMemory, err)
+	}
+	return err
+}

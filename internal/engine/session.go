@@ -1,0 +1,200 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	ort "github.com/yalue/onnxruntime_go"
+
+	"github.com/stoker/stoker/messages"
+)
+
+// Session is a graph loaded on one device.
+type Session struct {
+	*signature
+	placement string
+
+	open   sync.RWMutex // held for reading by each run
+	native *ort.DynamicAdvancedSession
+}
+
+// Open loads the graph at path on a device. On a GPU it runs sample, a valid input, and fails
+// unless the graph's matrix products ran there. On the CPU sample is not used.
+func (r *Runtime) Open(path string, device Device, sample map[string]messages.Tensor) (*Session, error) {
+	session, err := open(path, cpuOptions)
+	if err != nil {
+		return nil, fmt.Errorf("loading %s on %s: %w", path, device.Label, classify(err))
+	}
+	session.placement = "all operators on cpu"
+	return session, nil
+}
+
+// cpuOptions turns off the fusions whose CPU kernels are slower than their parts.
+func cpuOptions(options *ort.SessionOptions) error {
+	return options.AddSessionConfigEntry("optimization.disable_specified_optimizers", "SkipLayerNormFusion;BiasGeluFusion")
+}
+
+func open(path string, configure func(*ort.SessionOptions) error) (*Session, error) {
+	graph, err := readSignature(path)
+	if err != nil {
+		return nil, err
+	}
+	options, err := ort.NewSessionOptions()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = options.Destroy() }()
+	err = errors.Join(
+		// With one thread the runtime makes no pool: a run computes on its caller's thread.
+		options.SetIntraOpNumThreads(1),
+		options.SetInterOpNumThreads(1),
+		// A memory pattern is planned and kept for every input shape, and ours seldom repeat.
+		options.SetMemPattern(false),
+		options.SetLogSeverityLevel(ort.LoggingLevelFatal),
+		configure(options),
+	)
+	if err != nil {
+		return nil, err
+	}
+	native, err := graph.load(path, options)
+	if err != nil {
+		return nil, err
+	}
+	return &Session{signature: graph, native: native}, nil
+}
+
+func (s *signature) load(path string, options *ort.SessionOptions) (*ort.DynamicAdvancedSession, error) {
+	fetched := make([]string, len(s.outputs))
+	for i, out := range s.outputs {
+		fetched[i] = out.fetched
+	}
+	if s.adapters == nil {
+		return ort.NewDynamicAdvancedSession(path, s.inputs, fetched, options)
+	}
+	model, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := options.AddSessionConfigEntry("session.model_external_initializers_file_folder_path", filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	return ort.NewDynamicAdvancedSessionWithONNXData(slices.Concat(model, s.adapters), s.inputs, fetched, options)
+}
+
+// Placement says where the graph's operators run, for the log.
+func (s *Session) Placement() string {
+	return s.placement
+}
+
+// Run computes every output of the graph from exactly the inputs that it declares. It is safe for
+// concurrent use; on the CPU each call uses one core. The inputs are read in place until Run
+// returns, and the outputs are the caller's. An output of a type that messages lacks, or of
+// float16, is widened to one that holds its values exactly.
+//
+// When ctx ends, Run stops after the current operator and returns ctx's error.
+func (s *Session) Run(ctx context.Context, inputs map[string]messages.Tensor) (map[string]messages.Tensor, error) {
+	s.open.RLock()
+	defer s.open.RUnlock()
+	if s.native == nil {
+		return nil, errClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	values := make([]ort.Value, len(s.inputs)+len(s.outputs))
+	defer destroy(values)
+	in, out := values[:len(s.inputs)], values[len(s.inputs):]
+	if err := s.wrap(inputs, in); err != nil {
+		return nil, err
+	}
+	if err := s.compute(ctx, in, out); err != nil {
+		return nil, err
+	}
+	return s.unwrap(out)
+}
+
+func (s *Session) wrap(inputs map[string]messages.Tensor, values []ort.Value) error {
+	for i, name := range s.inputs {
+		tensor, given := inputs[name]
+		if !given || len(inputs) != len(s.inputs) {
+			return fmt.Errorf("the graph takes the inputs %q, not %q", s.inputs, slices.Sorted(maps.Keys(inputs)))
+		}
+		value, err := toValue(tensor)
+		if err != nil {
+			return fmt.Errorf("input %q: %w", name, err)
+		}
+		values[i] = value
+	}
+	return nil
+}
+
+func (s *Session) compute(ctx context.Context, in, out []ort.Value) error {
+	options, err := ort.NewRunOptions()
+	if err != nil {
+		return err
+	}
+	terminated := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = options.Terminate() // only sets a flag
+		close(terminated)
+	})
+	err = s.native.RunWithOptions(in, out, options)
+	if !stop() {
+		<-terminated // the options must outlive that call
+	}
+	_ = options.Destroy()
+	if err == nil {
+		return nil
+	}
+
+	// The binding leaves a nil pointer in the place of an output that it could not convert.
+	for i := range out {
+		if i+1 == len(out) || out[i+1] == nil {
+			if out[i] != nil && errors.Is(err, ort.ZeroShapeLengthError) {
+				err = fmt.Errorf("output %q has no dimensions and the graph does not say so: declare its shape, or export the graph without it", s.outputs[i].name)
+			}
+			out[i] = nil
+			break
+		}
+	}
+	if err = classify(err); ctx.Err() != nil && !errors.Is(err, ErrDeviceBroken) {
+		return ctx.Err()
+	}
+	return err
+}
+
+func (s *Session) unwrap(values []ort.Value) (map[string]messages.Tensor, error) {
+	outputs := make(map[string]messages.Tensor, len(values))
+	for i, out := range s.outputs {
+		tensor, err := fromValue(values[i])
+		if err != nil {
+			return nil, fmt.Errorf("output %q: %w", out.name, err)
+		}
+		if out.scalar {
+			if len(tensor.Data) != tensor.DType.Size() {
+				return nil, fmt.Errorf("output %q is declared as one number, but has %d: correct its shape in the graph", out.name, tensor.Shape[1])
+			}
+			tensor.Shape = []int{}
+		}
+		outputs[out.name] = tensor
+	}
+	return outputs, nil
+}
+
+// Close waits for the runs in progress, then frees the graph. Later runs fail.
+func (s *Session) Close() error {
+	s.open.Lock()
+	defer s.open.Unlock()
+	if s.native == nil {
+		return nil
+	}
+	native := s.native
+	s.native = nil
+	return native.Destroy()
+}
