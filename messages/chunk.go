@@ -13,8 +13,6 @@ type Header struct {
 	Options Options `msgpack:"options"`
 	// Rows are the run's numbers for the rows. A message with none asks only for the schema.
 	Rows []int64 `msgpack:"rows"`
-	// Suspect marks a single row taken from a message that was delivered repeatedly.
-	Suspect bool `msgpack:"suspect,omitempty"`
 }
 
 // Chunk is a run of rows on their way to a preprocessor.

@@ -1,0 +1,52 @@
+package client
+
+import (
+	"hash/maphash"
+
+	"github.com/stoker/stoker/messages"
+)
+
+const (
+	memoBudget   = 32 << 20
+	memoOverhead = 150
+)
+
+// memo is the outcome of a text. Rows are returned in order, so it is filled before a repeat reads it.
+type memo struct {
+	outcome messages.Outcome
+	origin  *messages.Origin
+}
+
+// memos remembers recent texts by a 128-bit hash, in two generations: when the newer is full the
+// older is forgotten, except for the texts that have been seen again.
+type memos struct {
+	seeds        [2]maphash.Seed
+	newer, older map[[2]uint64]*memo
+	// meanBytes follows the size of outcomes, to turn the budget into a count.
+	meanBytes float64
+}
+
+func newMemos() *memos {
+	return &memos{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, newer: map[[2]uint64]*memo{}, meanBytes: 4096}
+}
+
+func (m *memos) find(text, pair string) (found *memo, seen bool) {
+	texts := [2]string{text, pair}
+	key := [2]uint64{maphash.Comparable(m.seeds[0], texts), maphash.Comparable(m.seeds[1], texts)}
+	if found, seen = m.newer[key]; seen {
+		return found, true
+	}
+	if found, seen = m.older[key]; !seen {
+		found = new(memo)
+	}
+	if float64(len(m.newer))*(m.meanBytes+memoOverhead) >= memoBudget/2 {
+		m.older, m.newer = m.newer, make(map[[2]uint64]*memo, len(m.newer))
+	}
+	m.newer[key] = found
+	return found, seen
+}
+
+func (m *memos) fill(entry *memo, outcome messages.Outcome, origin *messages.Origin, bytes int) {
+	entry.outcome, entry.origin = outcome, origin
+	m.meanBytes += (float64(bytes) - m.meanBytes) / 64
+}

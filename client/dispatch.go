@@ -1,0 +1,166 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
+)
+
+const (
+	depthPoll     = 10 * time.Millisecond
+	checkInterval = 500 * time.Millisecond
+)
+
+// dispatcher publishes a run's chunks, and looks after the run when no results come. One goroutine
+// does both, so nothing is in flight while it decides that rows were lost.
+type dispatcher struct {
+	*Run
+	// queues are in the order that work moves through them: chunks, batches, results.
+	queues [3]*jetstream.Queue
+
+	// arrived has the count of arrivals at the last two checks, the older first.
+	arrived [2]int64
+
+	waitingFor string
+	saidAt     time.Time
+}
+
+func newDispatcher(r *Run) *dispatcher {
+	return &dispatcher{Run: r, queues: [3]*jetstream.Queue{r.bus.Chunks(r.config.Name), r.bus.Batches(r.config.Name), r.bus.Results(r.id)}}
+}
+
+func (d *dispatcher) emptyChunk() *messages.Chunk {
+	return &messages.Chunk{Header: messages.Header{Run: d.id, Model: d.config.Model, Options: d.config.Options}}
+}
+
+// roomForText is what a message can hold beside the run's options.
+func (d *dispatcher) roomForText() int {
+	const listHeaders = 64
+	empty, _ := messages.Encode(d.emptyChunk()) // a chunk with no rows is always valid
+	return d.bus.MaxPayload() - len(empty) - listHeaders
+}
+
+func (d *dispatcher) run(ctx context.Context) error {
+	// An empty chunk brings back the schema, however many of the first rows fail.
+	err := d.publish(ctx, d.emptyChunk())
+	checks := time.NewTicker(checkInterval)
+	defer checks.Stop()
+	for err == nil {
+		pause := d.ledger.dueIn()
+		if pause <= 0 {
+			var sent bool
+			if sent, err = d.sendChunk(ctx); !sent {
+				pause = depthPoll
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-checks.C:
+			err = errors.Join(err, d.check(ctx))
+		case <-d.ledger.work:
+		case <-time.After(pause):
+		}
+	}
+	return err
+}
+
+// sendChunk publishes a chunk, unless the run already has its share of the queue: one chunk for each
+// preprocessor thread, and one behind it for each preprocessor. That is how jobs take turns.
+func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
+	preprocessors, threads := d.roster.Present(messages.PreprocessorRole, d.config.Name), 0
+	for _, p := range preprocessors {
+		threads += p.Threads
+	}
+	threads = max(threads, 1)
+	if queued, err := d.queues[0].Count(ctx, d.id); err != nil || queued >= threads+max(len(preprocessors), 1) {
+		return false, nil // check deals with a broker that does not answer
+	}
+	recentRows := int(d.ledger.arrivals() - d.arrived[0])
+	chunk := d.emptyChunk()
+	d.ledger.takeChunk(chunk, d.config.Pairs, recentRows/threads)
+	if len(chunk.Rows) == 0 {
+		return true, nil
+	}
+	return true, d.publish(ctx, chunk)
+}
+
+func (d *dispatcher) publish(ctx context.Context, chunk *messages.Chunk) error {
+	data, err := messages.Encode(chunk)
+	if err != nil {
+		return err
+	}
+	return d.queues[0].Publish(ctx, d.id, jetstream.Message{ID: jetstream.RowsID(chunk.Rows), Data: data})
+}
+
+// check does nothing while results flow. Otherwise it mends what the broker lost, and says what the
+// run is waiting for.
+func (d *dispatcher) check(ctx context.Context) error {
+	arrived := d.ledger.arrivals()
+	flowing := arrived != d.arrived[1]
+	d.arrived = [2]int64{d.arrived[1], arrived}
+	if flowing {
+		return nil
+	}
+	if cancelled, err := d.bus.Cancelled(ctx, d.id); cancelled {
+		return ErrCancelled
+	} else if err != nil {
+		return nil // the connection reports a broker that is away
+	}
+	// The results stream comes first, or services would drop the work that the others release.
+	for _, queue := range slices.Backward(d.queues[:]) {
+		if err := queue.Repair(ctx); err != nil {
+			d.config.Logger.Debug("cannot check the run's queues", zap.Error(err))
+			return nil
+		}
+	}
+	for _, queue := range d.queues {
+		if count, err := queue.Count(ctx, d.id); err != nil {
+			return nil
+		} else if count > 0 {
+			d.sayWhatIsAwaited()
+			return nil
+		}
+	}
+	if lost := d.ledger.requeue(); lost > 0 {
+		d.config.Logger.Warn("the broker lost some rows; sending them again", zap.Int("rows", lost))
+	}
+	select {
+	case <-d.ledger.schemaKnown:
+		return nil
+	default:
+		return d.publish(ctx, d.emptyChunk())
+	}
+}
+
+func (d *dispatcher) sayWhatIsAwaited() {
+	var absent, commands, served []string
+	for _, tier := range []struct {
+		role    messages.Role
+		program string
+	}{{messages.PreprocessorRole, "preprocessor"}, {messages.WorkerRole, "gpuworker"}} {
+		if len(d.roster.Present(tier.role, d.config.Name)) == 0 {
+			absent = append(absent, "a "+string(tier.role))
+			commands = append(commands, fmt.Sprintf("`%s --model M --name %s`", tier.program, d.config.Name))
+		}
+		for _, service := range d.roster.Present(tier.role, "") {
+			served = append(served, service.Name)
+		}
+	}
+	waitingFor := strings.Join(absent, " and ")
+	if waitingFor != "" && (waitingFor != d.waitingFor || time.Since(d.saidAt) > time.Minute) {
+		slices.Sort(served)
+		d.config.Logger.Warn(fmt.Sprintf("waiting for %s for %s: start %s", waitingFor, d.config.Name, strings.Join(commands, " and ")),
+			zap.Strings("models_being_served", slices.Compact(served)))
+		d.saidAt = time.Now()
+	}
+	d.waitingFor = waitingFor
+}

@@ -1,0 +1,290 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/stoker/stoker/messages"
+)
+
+const (
+	// rowOverhead is about what the ledger itself keeps for a row.
+	rowOverhead = 200
+	// valueOverhead is about what a decoded value takes beyond its encoded size.
+	valueOverhead = 100
+	maxHeldBytes  = 32 << 20
+)
+
+// slot is a row between Send and Next.
+type slot struct {
+	text, pair string
+	data       any
+	cost       int64
+	state      slotState
+
+	outcome   messages.Outcome
+	origin    *messages.Origin
+	heldBytes int
+	spilled   *spilledResult
+	// memo is filled by a row's first occurrence as it is returned, and read by its repeats.
+	memo *memo
+}
+
+type slotState uint8
+
+const (
+	missing slotState = iota
+	computed
+	spilled
+	repeated
+	skipped
+)
+
+// ledger is the source of truth for a run: which rows are out, and what has come back.
+type ledger struct {
+	window     int64
+	maxRowText int
+
+	// room, progress and work wake Send, Next and the dispatcher.
+	room, progress, work  chan struct{}
+	queueWait, windowWait atomic.Int64
+
+	// schema and fingerprint do not change once schemaKnown is closed.
+	schemaKnown chan struct{}
+	schema      []messages.Column
+	fingerprint string
+
+	mu sync.Mutex
+	// slots is a ring that holds the rows numbered from head up to tail.
+	slots      []slot
+	head, tail int64
+	finished   bool
+	used       int64
+	heldBytes  int
+	outbox     outbox
+	memos      *memos
+	spill      spill
+	arrived    int64
+	lastOrigin *messages.Origin
+	stats      Stats
+}
+
+func newLedger(config Config, maxRowText int) (*ledger, error) {
+	if maxRowText < 1024 {
+		return nil, errors.New("the job's options leave no room for rows in a message: shorten them, or raise the broker's max_payload")
+	}
+	l := &ledger{
+		window: config.Window, maxRowText: maxRowText, fingerprint: config.Fingerprint,
+		room: make(chan struct{}, 1), progress: make(chan struct{}, 1), work: make(chan struct{}, 1),
+		schemaKnown: make(chan struct{}),
+		slots:       make([]slot, 1024),
+		outbox:      outbox{maxRows: minChunkRows, maxBytes: min(maxChunkBytes, maxRowText)},
+	}
+	if !config.NoDedupe {
+		l.memos = newMemos()
+	}
+	return l, nil
+}
+
+func (l *ledger) slot(row int64) *slot { return &l.slots[row&int64(len(l.slots)-1)] }
+
+func wake(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
+// add takes a row, or returns the counter that the caller's wait for room belongs to.
+func (l *ledger) add(row Row) (wait *atomic.Int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.used >= l.window {
+		return &l.windowWait
+	}
+	if l.outbox.full() {
+		return &l.queueWait
+	}
+	if int(l.tail-l.head) == len(l.slots) {
+		old := l.slots
+		l.slots = make([]slot, 2*len(old))
+		for n := l.head; n < l.tail; n++ {
+			*l.slot(n) = old[n&int64(len(old)-1)]
+		}
+	}
+	size := len(row.Text) + len(row.Pair)
+	s := l.slot(l.tail)
+	*s = slot{data: row.Data, cost: int64(row.Size + size + rowOverhead)}
+	var seen bool
+	switch {
+	case row.Skip:
+		s.state = skipped
+	case size+encodedRowOverhead > l.maxRowText:
+		s.state = computed
+		s.outcome.Error = fmt.Sprintf("the text has %d bytes, and a message has room for %d: shorten it, or raise the broker's max_payload", size, l.maxRowText-encodedRowOverhead)
+	default:
+		if l.memos != nil {
+			s.memo, seen = l.memos.find(row.Text, row.Pair)
+		}
+		if seen {
+			s.state = repeated
+			l.stats.Deduplicated++
+			break
+		}
+		s.text, s.pair = row.Text, row.Pair
+		if l.outbox.push(l.tail, size) {
+			wake(l.work)
+		}
+	}
+	if s.state != missing && l.head == l.tail {
+		wake(l.progress)
+	}
+	l.used += s.cost
+	l.tail++
+	return nil
+}
+
+func (l *ledger) finish() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.finished = true
+	wake(l.work)
+	wake(l.progress)
+}
+
+// record keeps a result's rows, except those that are already in.
+func (l *ledger) record(result *messages.Result, encoded []byte) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.pin(result); err != nil {
+		return err
+	}
+	var onDisk *spilledResult
+	newRows := 0
+	for i, row := range result.Rows {
+		if row < l.head || row >= l.tail || l.slot(row).state != missing {
+			continue
+		}
+		if newRows == 0 && l.heldBytes > maxHeldBytes {
+			var err error
+			if onDisk, err = l.spill.write(encoded); err != nil {
+				return err
+			}
+		}
+		newRows++
+		if s := l.slot(row); onDisk != nil {
+			s.state, s.spilled = spilled, onDisk
+		} else {
+			l.hold(s, result, i, len(encoded))
+		}
+	}
+	l.arrived += int64(newRows)
+	if len(result.Schema) > 0 && len(result.Rows) > 0 {
+		l.stats.add(result, newRows)
+	}
+	wake(l.progress)
+	return nil
+}
+
+// pin holds the run to the first model that it hears from.
+func (l *ledger) pin(result *messages.Result) error {
+	if len(result.Schema) == 0 {
+		return nil
+	}
+	if (l.fingerprint != "" && result.Fingerprint != l.fingerprint) || (l.schema != nil && !slices.Equal(l.schema, result.Schema)) {
+		return fmt.Errorf("%w: this job's rows come from %s, but worker %s has %s (other weights, config, task or precision); "+
+			"stop the workers that differ and run the job again, and give a new model a new --name",
+			ErrModelChanged, l.fingerprint, result.Origin.Worker, result.Fingerprint)
+	}
+	if l.schema == nil {
+		l.schema, l.fingerprint = result.Schema, result.Fingerprint
+		close(l.schemaKnown)
+	}
+	return nil
+}
+
+func (l *ledger) hold(s *slot, result *messages.Result, i, encodedBytes int) {
+	s.state, s.spilled, s.outcome = computed, nil, result.Outcomes[i]
+	origin := l.lastOrigin
+	if origin == nil || *origin != result.Origin {
+		// A copy, since a pointer into the result would keep all its rows alive.
+		origin = new(result.Origin)
+		l.lastOrigin = origin
+	}
+	s.origin = origin
+	s.heldBytes = encodedBytes/len(result.Rows) + valueOverhead*len(s.outcome.Values)
+	l.heldBytes += s.heldBytes
+}
+
+// next takes the earliest row, if it is ready.
+func (l *ledger) next() (output Output, ok bool, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.head == l.tail {
+		if l.finished {
+			err = io.EOF
+		}
+		return Output{}, false, err
+	}
+	s := l.slot(l.head)
+	switch s.state {
+	case missing:
+		return Output{}, false, nil
+	case spilled:
+		if err := l.unspill(s.spilled); err != nil {
+			return Output{}, false, err
+		}
+	case repeated:
+		s.outcome, s.origin = s.memo.outcome, s.memo.origin
+	}
+	if s.state == computed && s.memo != nil {
+		l.memos.fill(s.memo, s.outcome, s.origin, s.heldBytes)
+	}
+	output = Output{Outcome: s.outcome, Data: s.data, Skipped: s.state == skipped}
+	if s.origin != nil {
+		output.Origin = *s.origin
+	}
+	// Waking Send only when a part of the window is free spares a switch of goroutines for each row.
+	wakeBelow := l.window - l.window/16
+	if l.used >= wakeBelow && l.used-s.cost < wakeBelow {
+		wake(l.room)
+	}
+	l.used -= s.cost
+	l.heldBytes -= s.heldBytes
+	*s = slot{}
+	l.head++
+	return output, true, nil
+}
+
+func (l *ledger) unspill(onDisk *spilledResult) error {
+	encoded, err := l.spill.take(onDisk)
+	var result messages.Result
+	if err == nil {
+		err = messages.Decode(encoded, &result)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot read back a result that was waiting on disk: %w", err)
+	}
+	for i, row := range result.Rows {
+		if row >= l.head && row < l.tail && l.slot(row).spilled == onDisk {
+			l.hold(l.slot(row), &result, i, len(encoded))
+		}
+	}
+	return nil
+}
+
+func (l *ledger) returned() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.head
+}
+
+func (l *ledger) release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spill.close()
+}

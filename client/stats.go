@@ -1,0 +1,55 @@
+package client
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/stoker/stoker/messages"
+)
+
+// Stats is what a run has done so far.
+type Stats struct {
+	// Tokens and Padding count the real and the padded positions that workers ran.
+	Tokens, Padding int64
+	// Deduplicated counts the rows that took an earlier row's result.
+	Deduplicated int64
+	// Resent counts the rows sent again because the broker lost them.
+	Resent int64
+	// QueueWait is the time that Send spent waiting for the fleet to take chunks, and WindowWait
+	// the time it spent waiting for earlier rows to be returned.
+	QueueWait, WindowWait time.Duration
+	// Workers is in order of id.
+	Workers []WorkerStats
+}
+
+// WorkerStats is one replica's part in a run.
+type WorkerStats struct {
+	ID, Device string
+	Rows       int64
+	// Busy is the time for which the run had the whole of the replica's device.
+	Busy time.Duration
+}
+
+// Stats may be called at any time, from any goroutine.
+func (r *Run) Stats() Stats {
+	l := r.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stats := l.stats
+	stats.QueueWait, stats.WindowWait = time.Duration(l.queueWait.Load()), time.Duration(l.windowWait.Load())
+	stats.Workers = slices.SortedFunc(slices.Values(stats.Workers), func(a, b WorkerStats) int { return cmp.Compare(a.ID, b.ID) })
+	return stats
+}
+
+func (s *Stats) add(result *messages.Result, newRows int) {
+	s.Tokens += result.Cost.Tokens
+	s.Padding += result.Cost.Padding
+	i := slices.IndexFunc(s.Workers, func(w WorkerStats) bool { return w.ID == result.Origin.Worker })
+	if i < 0 {
+		i = len(s.Workers)
+		s.Workers = append(s.Workers, WorkerStats{ID: result.Origin.Worker, Device: result.Origin.Device})
+	}
+	s.Workers[i].Rows += int64(newRows)
+	s.Workers[i].Busy += time.Duration(result.Cost.BusySeconds * float64(time.Second))
+}

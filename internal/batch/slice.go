@@ -1,0 +1,94 @@
+package batch
+
+import (
+	"slices"
+
+	"github.com/stoker/stoker/messages"
+)
+
+// Slice divides a batch, in order, into parts of at most budget positions with little padding. A
+// row over the budget is a part alone.
+func Slice(b *messages.Batch, budget int) []*messages.Batch {
+	var parts []*messages.Batch
+	for from := 0; from < len(b.Rows); {
+		count := fit(len(b.Rows)-from, budget, true, func(i int) extent { return extentOf(&b.Inputs[0], from+i) })
+		parts = append(parts, Take(b, from, from+count))
+		from += count
+	}
+	return parts
+}
+
+// Halve divides a batch of at least two rows.
+func Halve(b *messages.Batch) (first, second *messages.Batch) {
+	middle := len(b.Rows) / 2
+	return Take(b, 0, middle), Take(b, middle, len(b.Rows))
+}
+
+// Take is the batch of b's rows from one index up to another, without the padding that they do not
+// need. It may share memory with b.
+func Take(b *messages.Batch, from, to int) *messages.Batch {
+	part := *b
+	part.Rows = b.Rows[from:to]
+	if len(b.Extra) > 0 {
+		part.Extra = b.Extra[from:to]
+	}
+	if len(b.Truncated) > 0 {
+		part.Truncated = b.Truncated[from:to]
+	}
+	part.Inputs = make([]messages.Input, len(b.Inputs))
+	for i := range b.Inputs {
+		part.Inputs[i] = takeInput(&b.Inputs[i], from, to)
+	}
+	return &part
+}
+
+func takeInput(in *messages.Input, from, to int) messages.Input {
+	first, _ := in.Entries(from)
+	_, last := in.Entries(to - 1)
+	out := messages.Input{Name: in.Name, Tensor: messages.Tensor{DType: in.Tensor.DType, Shape: slices.Clone(in.Tensor.Shape)}}
+	if len(in.RowSplits) > 0 {
+		out.RowSplits = make([]int, to-from+1)
+		for i := range out.RowSplits {
+			out.RowSplits[i] = in.RowSplits[from+i] - first
+		}
+	}
+	out.Tensor.Shape[0] = last - first
+	if last == first {
+		return out
+	}
+	entryBytes := len(in.Tensor.Data) / in.Tensor.Shape[0]
+	out.Tensor.Data = in.Tensor.Data[first*entryBytes : last*entryBytes]
+	if len(in.Lengths) == 0 {
+		return out
+	}
+	out.Lengths = in.Lengths[first:last]
+	if width := slices.Max(out.Lengths); width < in.Tensor.Shape[1] {
+		keptBytes := entryBytes / in.Tensor.Shape[1] * width
+		trimmed := make([]byte, 0, (last-first)*keptBytes)
+		for entry := range slices.Chunk(out.Tensor.Data, max(entryBytes, 1)) {
+			trimmed = append(trimmed, entry[:keptBytes]...)
+		}
+		out.Tensor.Shape[1], out.Tensor.Data = width, trimmed
+	}
+	return out
+}
+
+func extentOf(in *messages.Input, row int) extent {
+	from, to := in.Entries(row)
+	if len(in.Lengths) == 0 || from == to {
+		return extent{to - from, 1}
+	}
+	return extent{to - from, slices.Max(in.Lengths[from:to])}
+}
+
+// Positions counts the real and the padded positions of a batch's first input.
+func Positions(b *messages.Batch) (tokens, padding int) {
+	in := &b.Inputs[0]
+	if len(in.Lengths) == 0 {
+		return in.Tensor.Shape[0], 0
+	}
+	for _, length := range in.Lengths {
+		tokens += length
+	}
+	return tokens, in.Tensor.Shape[0]*in.Tensor.Shape[1] - tokens
+}

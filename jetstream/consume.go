@@ -1,0 +1,143 @@
+package jetstream
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Delivery is one message, held until its handler returns.
+type Delivery struct {
+	// Run and ID come from the subject.
+	Run, ID string
+	Data    []byte
+	// Attempt is 1 for the first delivery.
+	Attempt int
+
+	release func()
+}
+
+// Release frees the delivery's slot before its handler returns, so that the next message is pulled
+// while this one's outputs are still being published.
+func (d *Delivery) Release() { d.release() }
+
+// Consumer says how to work through a queue.
+type Consumer struct {
+	// Slots is the most messages that are held at once. One is pulled for each free slot.
+	Slots int
+	// Gate, if set, is called before each pull, and blocks until more work is wanted or ctx ends.
+	Gate func(ctx context.Context)
+	// Alone, if set, picks the messages that must be handled while nothing else is held.
+	Alone func(*Delivery) bool
+	// Handle is called concurrently. When it returns nil the message is acknowledged. An error
+	// hands the message back and ends Consume.
+	Handle func(ctx context.Context, d *Delivery) error
+}
+
+// Consume handles messages until ctx ends, and then hands back those that are unfinished. It keeps
+// held messages alive with heartbeats, and outlasts any outage of the broker.
+func (q *Queue) Consume(ctx context.Context, c Consumer) error {
+	puller, err := newPuller(q)
+	if err != nil {
+		return err
+	}
+	work, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	loop := &consumeLoop{Consumer: c, puller: puller, stop: stop, slots: make(chan struct{}, c.Slots), pullsEnded: make(chan struct{})}
+	for work.Err() == nil {
+		loop.step(work)
+	}
+	puller.close()
+	close(loop.pullsEnded)
+	loop.handlers.Wait()
+	puller.flush()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(work)
+}
+
+type consumeLoop struct {
+	Consumer
+	*puller
+	stop  context.CancelCauseFunc
+	slots chan struct{}
+	// handling ends when a handler returns, and handlers once its message is answered too.
+	handling, handlers sync.WaitGroup
+	pullsEnded         chan struct{}
+}
+
+func (l *consumeLoop) step(ctx context.Context) {
+	select {
+	case l.slots <- struct{}{}:
+	case <-ctx.Done():
+		return
+	}
+	release := sync.OnceFunc(func() { <-l.slots })
+	if l.Gate != nil {
+		l.Gate(ctx)
+	}
+	var msg *nats.Msg
+	err := l.queue.bus.retry(ctx, "read "+l.queue.stream, func() (err error) {
+		msg, err = l.pull(ctx)
+		return err
+	})
+	if err != nil {
+		l.stop(err)
+	}
+	if msg == nil {
+		release()
+		return
+	}
+	d := &Delivery{Data: msg.Data, Attempt: 1, release: release}
+	d.Run, d.ID, _ = strings.Cut(strings.TrimPrefix(msg.Subject, l.queue.prefix), ".")
+	if meta, err := msg.Metadata(); err == nil {
+		d.Attempt = int(meta.NumDelivered)
+	}
+	stopHeartbeat := l.heartbeat(msg)
+	alone := l.Alone != nil && l.Alone(d)
+	if alone {
+		l.handling.Wait()
+	}
+	l.handling.Add(1)
+	l.handlers.Go(func() {
+		defer release()
+		err := ctx.Err()
+		if err == nil {
+			err = l.Handle(ctx, d)
+		}
+		stopHeartbeat()
+		if err != nil {
+			l.stop(err)
+		}
+		l.handling.Done()
+		// A lost ack or nak only means that the message comes again after the ack wait.
+		if err == nil {
+			_ = msg.Ack()
+			return
+		}
+		<-l.pullsEnded // or our own pull could take it again
+		_ = msg.Nak()
+	})
+	if alone {
+		l.handling.Wait()
+	}
+}
+
+func (l *consumeLoop) heartbeat(msg *nats.Msg) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(time.Duration(l.ackWait.Load()) / 3):
+				_ = msg.InProgress() // the next beat may get through
+			}
+		}
+	}()
+	return func() { close(done) }
+}

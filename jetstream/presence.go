@@ -1,0 +1,161 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	natsjs "github.com/nats-io/nats.go/jetstream"
+
+	"github.com/stoker/stoker/messages"
+)
+
+const (
+	presenceBucket  = "STOKER_SERVICES"
+	presenceSubject = "$KV." + presenceBucket + "."
+	presenceTTL     = 5 * time.Second
+)
+
+// Totals is the work that a participant has done since it started.
+type Totals struct {
+	Rows, Messages int64
+	Busy           time.Duration
+}
+
+// Announce keeps a participant on the roster, with rates worked out from its totals, until the
+// returned function is called. A broker that is away only delays it.
+func (b *Bus) Announce(ctx context.Context, self messages.Presence, totals func() Totals) (withdraw func()) {
+	self.Version = messages.Version
+	self.Host, _ = os.Hostname() // only shown to people
+	key := strings.Join([]string{string(self.Role), self.Name, self.ID}, ".")
+	var bucket natsjs.KeyValue
+	put := func(ctx context.Context) {
+		value, err := json.Marshal(self)
+		if bucket == nil && err == nil {
+			bucket, err = b.bucket(ctx, natsjs.KeyValueConfig{Bucket: presenceBucket, TTL: presenceTTL, Storage: natsjs.MemoryStorage})
+		}
+		if err == nil {
+			_, err = bucket.Put(ctx, key, value)
+		}
+		if err != nil {
+			bucket = nil
+		}
+	}
+	put(ctx)
+
+	ctx, stop := context.WithCancel(ctx)
+	var loop sync.WaitGroup
+	loop.Go(func() {
+		before, then := totals(), time.Now()
+		for sleep(ctx, time.Second) == nil {
+			now, seconds := totals(), time.Since(then).Seconds()
+			self.Rows = now.Rows
+			self.RowsPerSecond = float64(now.Rows-before.Rows) / seconds
+			self.MessagesPerSecond = float64(now.Messages-before.Messages) / seconds
+			self.BusyShare = min(1, (now.Busy-before.Busy).Seconds()/seconds)
+			before, then = now, time.Now()
+			put(ctx)
+		}
+	})
+	return func() {
+		stop()
+		loop.Wait()
+		if bucket != nil {
+			ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
+			defer cancel()
+			_ = bucket.Delete(ctx, key) // it expires anyway
+		}
+	}
+}
+
+// Roster follows who is present. It is safe for concurrent use.
+type Roster struct {
+	subscription *nats.Subscription
+
+	mu      sync.Mutex
+	entries map[string]rosterEntry
+}
+
+type rosterEntry struct {
+	messages.Presence
+	heard time.Time
+}
+
+// Roster reads who is present now, and then listens to the announcements themselves, which unlike
+// a key-value watcher needs no mending after the broker loses its store.
+func (b *Bus) Roster(ctx context.Context) (*Roster, error) {
+	r := &Roster{entries: map[string]rosterEntry{}}
+	var err error
+	r.subscription, err = b.conn.Subscribe(presenceSubject+">", func(msg *nats.Msg) {
+		r.record(strings.TrimPrefix(msg.Subject, presenceSubject), msg.Data)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := b.retry(ctx, "list the services", func() error { return r.load(ctx, b) }); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Roster) load(ctx context.Context, b *Bus) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	bucket, err := b.js.KeyValue(ctx, presenceBucket)
+	if errors.Is(err, natsjs.ErrBucketNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	watcher, err := bucket.WatchAll(ctx, natsjs.IgnoreDeletes())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = watcher.Stop() }()
+	for entry := range watcher.Updates() {
+		if entry == nil {
+			break
+		}
+		r.record(entry.Key(), entry.Value())
+	}
+	return nil
+}
+
+func (r *Roster) record(key string, value []byte) {
+	entry := rosterEntry{heard: time.Now()}
+	err := json.Unmarshal(value, &entry.Presence)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err != nil { // a withdrawal has no value
+		delete(r.entries, key)
+		return
+	}
+	r.entries[key] = entry
+}
+
+// Present lists those of one role, in order of model name and id. An empty name means any model.
+func (r *Roster) Present(role messages.Role, name string) []messages.Presence {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var present []messages.Presence
+	for key, entry := range r.entries {
+		if time.Since(entry.heard) > presenceTTL {
+			delete(r.entries, key)
+		} else if entry.Role == role && (name == "" || entry.Name == name) {
+			present = append(present, entry.Presence)
+		}
+	}
+	slices.SortFunc(present, func(a, b messages.Presence) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return present
+}
+
+// Close stops listening.
+func (r *Roster) Close() { _ = r.subscription.Unsubscribe() }

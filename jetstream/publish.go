@@ -1,0 +1,62 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	natsjs "github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+)
+
+// Message is something to publish. Its ID must name its content: see [RowsID].
+type Message struct {
+	ID   string
+	Data []byte
+}
+
+// Publish returns once the broker has acknowledged every message, retrying for as long as that
+// takes. A message that is already in the queue counts as published. It returns [ErrRunGone] for
+// the results of a run that no longer exists.
+func (q *Queue) Publish(ctx context.Context, run string, messages ...Message) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for _, message := range messages {
+		group.Go(func() error { return q.publish(ctx, q.prefix+run+"."+message.ID, message.Data) })
+	}
+	return group.Wait()
+}
+
+func (q *Queue) publish(ctx context.Context, subject string, data []byte) error {
+	timeout := requestTimeout
+	return q.bus.retry(ctx, "publish to "+q.stream, func() error {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		_, err := q.bus.js.Publish(attempt, subject, data, natsjs.WithRetryAttempts(0))
+		if err == nil || alreadyStored(err) {
+			return nil
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			// A large message on a slow link needs longer.
+			timeout = min(2*timeout, time.Minute)
+		}
+		// No response can be a failover as well as a missing stream, so look before acting.
+		if _, lookup := q.bus.js.Stream(ctx, q.stream); errors.Is(lookup, natsjs.ErrStreamNotFound) {
+			if q.run != "" {
+				return ErrRunGone
+			}
+			_, _, remade := q.ensure(ctx)
+			return errors.Join(err, remade)
+		}
+		return err
+	})
+}
+
+// alreadyStored reads the description because a full store is refused with the same code.
+func alreadyStored(err error) bool {
+	const storeFailed = 10077
+	var refusal *natsjs.APIError
+	return errors.As(err, &refusal) && refusal.ErrorCode == storeFailed &&
+		strings.Contains(refusal.Description, "maximum messages per subject exceeded")
+}
