@@ -1,0 +1,227 @@
+package tokenize
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sugarme/tokenizer"
+)
+
+// definition is tokenizer.json.
+type definition struct {
+	tokenizer.Config
+	// These hide Config's untyped maps.
+	Normalizer    *component `json:"normalizer"`
+	PreTokenizer  *component `json:"pre_tokenizer"`
+	PostProcessor *component `json:"post_processor"`
+}
+
+// component has the fields of every normalizer, pre-tokenizer and post-processor that is supported.
+type component struct {
+	Type          string       `json:"type"`
+	Normalizers   []*component `json:"normalizers"`
+	PreTokenizers []*component `json:"pretokenizers"`
+	Processors    []*component `json:"processors"`
+
+	CleanText          *bool                          `json:"clean_text"`
+	HandleChineseChars *bool                          `json:"handle_chinese_chars"`
+	StripAccents       *bool                          `json:"strip_accents"`
+	Lowercase          *bool                          `json:"lowercase"`
+	StripLeft          bool                           `json:"strip_left"`
+	StripRight         bool                           `json:"strip_right"`
+	Pattern            struct{ String, Regex string } `json:"pattern"`
+	Content            string                         `json:"content"`
+	Charsmap           []byte                         `json:"precompiled_charsmap"`
+
+	AddPrefixSpace *bool  `json:"add_prefix_space"`
+	UseRegex       *bool  `json:"use_regex"`
+	Replacement    string `json:"replacement"`
+	PrependScheme  string `json:"prepend_scheme"`
+	Split          *bool  `json:"split"`
+
+	TrimOffsets   *bool                            `json:"trim_offsets"`
+	CLS           namedID                          `json:"cls"`
+	SEP           namedID                          `json:"sep"`
+	Single        []templateItem                   `json:"single"`
+	Pair          []templateItem                   `json:"pair"`
+	SpecialTokens map[string]struct{ IDs []int32 } `json:"special_tokens"`
+}
+
+// namedID is written as ["</s>", 2].
+type namedID struct{ id int32 }
+
+func (n *namedID) UnmarshalJSON(data []byte) error {
+	return json.Unmarshal(data, &[2]any{new(string), &n.id})
+}
+
+type templateItem struct {
+	Sequence, SpecialToken struct {
+		ID     string `json:"id"`
+		TypeID int32  `json:"type_id"`
+	}
+}
+
+func orTrue(setting *bool) bool { return setting == nil || *setting }
+
+func unsupported(kind, name string) error {
+	return fmt.Errorf("the tokenizer's %s %q is not supported: docs/tokenizers.md lists those that are", kind, name)
+}
+
+const (
+	kindWordPiece = "WordPiece"
+	kindBPE       = "BPE"
+	kindUnigram   = "Unigram"
+	// maxID keeps a damaged vocabulary from claiming gigabytes.
+	maxID = 1 << 24
+)
+
+// modelSpec is a model's vocabulary and settings, from whichever files hold them.
+type modelSpec struct {
+	kind   string
+	names  []string       // by id
+	ids    map[string]int // not for Unigram
+	merges [][2]string
+	scores []float64
+
+	unknown       string
+	unknownID     int // for Unigram
+	subwordPrefix string
+	maxWordRunes  int
+	refused       string // a setting that is on and not supported
+}
+
+// id is a token's id, or -1.
+func (m *modelSpec) id(name string) int32 {
+	if m.kind == kindUnigram {
+		return int32(slices.Index(m.names, name))
+	}
+	if id, ok := m.ids[name]; ok {
+		return int32(id)
+	}
+	return -1
+}
+
+var errVocabulary = errors.New("the vocabulary or the merges are malformed: save or download the tokenizer again")
+
+// parseModel reads the "model" object of tokenizer.json.
+func parseModel(fields map[string]any) (*modelSpec, error) {
+	m := &modelSpec{unknownID: -1}
+	m.kind, _ = fields["type"].(string)
+	m.unknown, _ = fields["unk_token"].(string)
+	m.subwordPrefix, _ = fields["continuing_subword_prefix"].(string)
+	if id, ok := fields["unk_id"].(float64); ok {
+		m.unknownID = int(id)
+	}
+	maxWordRunes, limitsWords := fields["max_input_chars_per_word"].(float64)
+	m.maxWordRunes = int(maxWordRunes)
+	scored, isScored := fields["vocab"].([]any)
+	merges, hasMerges := fields["merges"].([]any)
+	switch { // Older files name no type.
+	case m.kind != "":
+	case hasMerges:
+		m.kind = kindBPE
+	case isScored:
+		m.kind = kindUnigram
+	case limitsWords:
+		m.kind = kindWordPiece
+	default:
+		m.kind = "WordLevel"
+	}
+	refused := []string{"byte_fallback"}
+	if m.kind == kindBPE {
+		refused = append(refused, "dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges", "fuse_unk")
+	}
+	for _, setting := range refused {
+		if value := fields[setting]; value != nil && value != false && value != "" && value != 0.0 {
+			m.refused = setting
+		}
+	}
+	switch m.kind {
+	case kindUnigram:
+		return m, m.setScored(scored)
+	case kindWordPiece, kindBPE:
+		vocab, _ := fields["vocab"].(map[string]any)
+		return m, errors.Join(m.setVocabulary(vocab), m.setMerges(merges))
+	}
+	return nil, unsupported("model", m.kind)
+}
+
+func (m *modelSpec) setVocabulary(vocab map[string]any) error {
+	m.ids, m.names = make(map[string]int, len(vocab)), make([]string, len(vocab))
+	for name, value := range vocab {
+		number, ok := value.(float64)
+		if !ok || number < 0 || number > maxID {
+			return errVocabulary
+		}
+		id := int(number)
+		m.ids[name], m.names = id, withName(m.names, id, name)
+	}
+	if len(vocab) == 0 {
+		return errVocabulary
+	}
+	return nil
+}
+
+func withName(names []string, id int, name string) []string {
+	if id >= len(names) {
+		names = append(names, make([]string, id+1-len(names))...)
+	}
+	names[id] = name
+	return names
+}
+
+// setMerges takes each merge as "a b" or as ["a", "b"].
+func (m *modelSpec) setMerges(merges []any) error {
+	m.merges = make([][2]string, len(merges))
+	for i, entry := range merges {
+		var ok bool
+		if line, isLine := entry.(string); isLine {
+			m.merges[i][0], m.merges[i][1], ok = strings.Cut(line, " ")
+		} else {
+			m.merges[i][0], m.merges[i][1], ok = asPair[string](entry)
+		}
+		if !ok {
+			return errVocabulary
+		}
+	}
+	return nil
+}
+
+func (m *modelSpec) setScored(entries []any) error {
+	m.names, m.scores = make([]string, len(entries)), make([]float64, len(entries))
+	for id, entry := range entries {
+		var ok bool
+		if m.names[id], m.scores[id], ok = asPair[float64](entry); !ok {
+			return errVocabulary
+		}
+	}
+	return nil
+}
+
+func asPair[T any](entry any) (first string, second T, ok bool) {
+	if pair, _ := entry.([]any); len(pair) == 2 {
+		first, isString := pair[0].(string)
+		second, ok := pair[1].(T)
+		return first, second, isString && ok
+	}
+	return first, second, false
+}
+
+func (m *modelSpec) build(byteLevel bool) (model, error) {
+	switch {
+	case m.refused != "":
+		return nil, unsupported("model", m.kind+" with "+m.refused)
+	case byteLevel && m.kind != kindBPE:
+		return nil, unsupported("model", m.kind+" with a ByteLevel pre-tokenizer")
+	case m.kind == kindWordPiece:
+		return newWordPiece(m)
+	case m.kind == kindUnigram:
+		return newUnigram(m)
+	case !byteLevel:
+		return nil, unsupported("model", "BPE without a ByteLevel pre-tokenizer")
+	}
+	return newBPE(m)
+}

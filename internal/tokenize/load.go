@@ -1,0 +1,252 @@
+package tokenize
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/maphash"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/sugarme/tokenizer"
+)
+
+// Files are the names that Load may read in a model folder. None is needed in every folder.
+var Files = []string{
+	"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	"vocab.txt", "vocab.json", "merges.txt",
+}
+
+// Load builds the tokenizer of a model folder, and refuses one that it could not run exactly.
+func Load(dir string) (*Tokenizer, error) {
+	loadUnicode()
+	f := &folder{dir: dir, digest: sha256.New()}
+	var t *Tokenizer
+	err := f.read()
+	if err == nil {
+		t, err = f.build()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("load the tokenizer in %s: %w", dir, err)
+	}
+	return t, nil
+}
+
+// folder is what a model's files say about its tokenizer.
+type folder struct {
+	dir    string
+	digest hash.Hash
+	err    error // the first from reading a file
+
+	class         *tokenizerClass
+	settings      settings
+	specials      specialTokens
+	definition    definition
+	hasDefinition bool
+	model         *modelSpec
+	added         map[int64]tokenizer.TokenConfig
+}
+
+// file returns a file's content, or nil if it is absent or could not be read.
+func (f *folder) file(name string) []byte {
+	data, err := os.ReadFile(filepath.Join(f.dir, name))
+	if err != nil {
+		if !errors.Is(err, fs.ErrNotExist) {
+			f.err = cmp.Or(f.err, err)
+		}
+		return nil
+	}
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	if name != "config.json" { // only the class that it implies matters
+		fmt.Fprintln(f.digest, name, len(data))
+		f.digest.Write(data)
+	}
+	return data
+}
+
+// decode reads a JSON file into each target, and says whether the file is there.
+func (f *folder) decode(name string, targets ...any) bool {
+	data := f.file(name)
+	if data == nil {
+		return false
+	}
+	for _, target := range targets {
+		if err := json.Unmarshal(data, target); err != nil {
+			f.err = cmp.Or(f.err, fmt.Errorf("%s is malformed (%w): save or download it again", name, err))
+		}
+	}
+	return true
+}
+
+func (f *folder) read() (err error) {
+	var config struct {
+		ModelType string `json:"model_type"`
+		Class     string `json:"tokenizer_class"`
+	}
+	var fields map[string]json.RawMessage
+	f.decode("config.json", &config)
+	f.decode("tokenizer_config.json", &f.settings, &fields)
+	f.hasDefinition = f.decode("tokenizer.json", &f.definition)
+	className := cmp.Or(f.settings.Class, config.Class)
+	f.class = findClass(className, config.ModelType)
+	f.readTokens(fields)
+	switch {
+	case f.err != nil:
+		return f.err
+	case f.settings.SplitSpecialTokens:
+		return unsupported("setting", "split_special_tokens")
+	case !f.hasDefinition:
+		return f.readVocabulary(cmp.Or(className, config.ModelType))
+	}
+	if f.model, err = parseModel(f.definition.Model); err == nil && f.class != nil && f.class.kind != f.model.kind {
+		return fmt.Errorf("tokenizer.json holds a %s model, but transformers would load it as %s, which is %s: "+
+			`set "tokenizer_class": "PreTrainedTokenizerFast" in tokenizer_config.json`, f.model.kind, f.class.names[0], f.class.kind)
+	}
+	return err
+}
+
+// readTokens gathers the added and special tokens. The two older files count only without added_tokens_decoder.
+func (f *folder) readTokens(fields map[string]json.RawMessage) {
+	f.specials.named = map[string]configuredToken{}
+	if f.class != nil {
+		fmt.Fprintln(f.digest, f.class.names[0])
+		for role, content := range f.class.specials {
+			f.specials.named[role] = bareToken(content)
+		}
+	}
+	f.specials.merge(fields)
+	f.added = map[int64]tokenizer.TokenConfig{}
+	for id, tok := range f.settings.AddedTokens {
+		f.added[id] = tok.TokenConfig
+	}
+	if f.settings.AddedTokens != nil {
+		return
+	}
+	var specialFields map[string]json.RawMessage
+	f.decode("special_tokens_map.json", &specialFields)
+	f.specials.merge(specialFields)
+	var ids map[string]int64
+	f.decode("added_tokens.json", &ids)
+	specials := f.specials.inOrder()
+	for content, id := range ids {
+		special := slices.ContainsFunc(specials, func(tok tokenizer.TokenConfig) bool { return tok.Content == content })
+		f.added[id] = tokenizer.TokenConfig{Content: content, Normalized: !special}
+	}
+	for _, tok := range f.definition.AddedTokens {
+		f.added[tok.Id] = tok
+	}
+}
+
+// readVocabulary reads the files that came before tokenizer.json.
+func (f *folder) readVocabulary(name string) error {
+	const cure = "write one with AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)"
+	if f.class == nil || f.class.kind == kindUnigram {
+		return fmt.Errorf("there is no tokenizer.json, which %s needs: %s", cmp.Or(name, "a model of no stated type"), cure)
+	}
+	f.model = &modelSpec{kind: f.class.kind}
+	var vocab map[string]any
+	var merges []any
+	needed := "vocab.txt"
+	if f.class.kind == kindWordPiece {
+		vocab = map[string]any{}
+		for id, line := range lines(f.file("vocab.txt")) {
+			vocab[line] = float64(id)
+		}
+	} else {
+		needed = "vocab.json with merges.txt"
+		if data := f.file("merges.txt"); data != nil {
+			f.decode("vocab.json", &vocab)
+			for _, line := range lines(data) {
+				if !strings.HasPrefix(line, "#version") && line != "" {
+					merges = append(merges, line)
+				}
+			}
+		}
+	}
+	if f.err == nil && len(vocab) == 0 {
+		return fmt.Errorf("there is neither tokenizer.json nor %s: %s", needed, cure)
+	}
+	return cmp.Or(f.err, f.model.setVocabulary(vocab), f.model.setMerges(merges))
+}
+
+func lines(data []byte) (all []string) {
+	for line := range strings.Lines(string(data)) {
+		all = append(all, strings.TrimRightFunc(line, unicode.IsSpace))
+	}
+	return all
+}
+
+func (f *folder) addTokens() *addedVocabulary {
+	v := &addedVocabulary{model: f.model, tokens: map[string]tokenizer.TokenConfig{}, next: int64(len(f.model.names))}
+	if f.model.ids != nil {
+		v.next = int64(len(f.model.ids))
+	}
+	if f.class == nil {
+		for _, tok := range f.definition.AddedTokens {
+			v.add(tok)
+		}
+	} else if f.class.prepare != nil {
+		f.class.prepare(f)
+	}
+	for _, id := range slices.Sorted(maps.Keys(f.added)) {
+		v.add(f.added[id])
+	}
+	for _, tok := range f.specials.inOrder() {
+		if _, known := v.tokens[tok.Content]; !known {
+			v.add(tok)
+		}
+	}
+	return v
+}
+
+func (f *folder) build() (t *Tokenizer, err error) {
+	added := f.addTokens()
+	id := func(role string) int32 { return added.id(f.specials.named[role].Content) }
+	t = &Tokenizer{
+		layout: plainLayout(), cache: &wordCache{seed: maphash.MakeSeed()},
+		padID: id("pad_token"), unknownID: id("unk_token"),
+		fingerprint: hex.EncodeToString(f.digest.Sum(nil)),
+	}
+	t.scanners.New = func() any { return &scanner{Tokenizer: t} }
+	build := useDefinition
+	if f.class != nil {
+		build = f.class.build
+	}
+	if err := build(t, f, id); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(t.layout.pair, func(s slot) bool { return s.id < 0 }) {
+		return nil, errors.New("a special token that goes around every text is null: set it in tokenizer_config.json")
+	}
+	if t.model, err = f.model.build(t.splitter.byteLevel); err != nil {
+		return nil, err
+	}
+	t.names, t.marksSubwords = f.model.names, f.model.subwordPrefix != ""
+	for _, tok := range added.inOrder() {
+		if tok.Normalized {
+			tok.Content = t.normalizer.apply(tok.Content)
+			t.normalizedTokens.add(tok.Content, tok)
+		} else {
+			t.rawTokens.add(tok.Content, tok)
+		}
+		t.names = withName(t.names, int(tok.Id), tok.Content)
+	}
+	// transformers writes 1e30 for no limit.
+	if limit := cmp.Or(f.settings.ModelMaxLength, f.settings.MaxLen); limit > 0 && limit < math.MaxInt32 {
+		t.modelMaxLength = int(limit)
+	}
+	direction, _ := f.definition.Truncation["direction"].(string)
+	t.truncateLeft = strings.EqualFold(cmp.Or(f.settings.TruncationSide, direction), "left")
+	return t, nil
+}

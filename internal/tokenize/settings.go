@@ -1,0 +1,111 @@
+package tokenize
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sugarme/tokenizer"
+)
+
+// settings is tokenizer_config.json.
+type settings struct {
+	Class              string                    `json:"tokenizer_class"`
+	ModelMaxLength     float64                   `json:"model_max_length"`
+	MaxLen             float64                   `json:"max_len"`
+	TruncationSide     string                    `json:"truncation_side"`
+	LowerCase          *bool                     `json:"do_lower_case"`
+	StripAccents       *bool                     `json:"strip_accents"`
+	ChineseChars       *bool                     `json:"tokenize_chinese_chars"`
+	AddPrefixSpace     *bool                     `json:"add_prefix_space"`
+	TrimOffsets        *bool                     `json:"trim_offsets"`
+	AddBOS             bool                      `json:"add_bos_token"`
+	SplitSpecialTokens bool                      `json:"split_special_tokens"`
+	ExtraIDs           *uint16                   `json:"extra_ids"`
+	AddedTokens        map[int64]configuredToken `json:"added_tokens_decoder"`
+}
+
+// configuredToken is written as a string, or as an object that also says how to match it.
+type configuredToken struct {
+	tokenizer.TokenConfig
+	bare bool // written as a string
+}
+
+func (t *configuredToken) UnmarshalJSON(data []byte) error {
+	if t.bare = data[0] != '{'; t.bare {
+		return json.Unmarshal(data, &t.Content)
+	}
+	return json.Unmarshal(data, &t.TokenConfig)
+}
+
+// roles are the keys of the usual special tokens, in the order in which new ones get their ids.
+var roles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
+
+// specialTokens gathers what the class, tokenizer_config.json and special_tokens_map.json call special.
+type specialTokens struct {
+	named map[string]configuredToken
+	extra []configuredToken
+}
+
+// merge takes the tokens from one file's top-level fields. Fields of other shapes, such as add_bos_token, are not tokens.
+func (s *specialTokens) merge(fields map[string]json.RawMessage) {
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		var one configuredToken
+		var list []configuredToken
+		var named map[string]configuredToken
+		switch value := fields[key]; {
+		case strings.HasSuffix(key, "_token") && json.Unmarshal(value, &one) == nil:
+			s.named[key] = one
+		case key != "additional_special_tokens" && key != "extra_special_tokens":
+		case json.Unmarshal(value, &list) == nil:
+			s.extra = append(s.extra, list...)
+		case json.Unmarshal(value, &named) == nil:
+			maps.Copy(s.named, named)
+		}
+	}
+}
+
+func (s *specialTokens) inOrder() []tokenizer.TokenConfig {
+	var tokens []tokenizer.TokenConfig
+	for _, key := range slices.Concat(roles, slices.Sorted(maps.Keys(s.named))) {
+		tokens = append(tokens, s.named[key].TokenConfig)
+	}
+	for _, tok := range s.extra {
+		tokens = append(tokens, tok.TokenConfig)
+	}
+	return tokens
+}
+
+// addedVocabulary gives added tokens their ids as Hugging Face does: the model's if it has one, else the next free.
+// The id written beside a token only decides its turn.
+type addedVocabulary struct {
+	model  *modelSpec
+	tokens map[string]tokenizer.TokenConfig
+	next   int64
+}
+
+func (v *addedVocabulary) add(tok tokenizer.TokenConfig) {
+	if tok.Content == "" {
+		return
+	}
+	if tok.Id = int64(v.id(tok.Content)); tok.Id < 0 {
+		tok.Id = v.next
+	}
+	v.tokens[tok.Content], v.next = tok, max(v.next, tok.Id+1)
+}
+
+func (v *addedVocabulary) id(name string) int32 {
+	if tok, ok := v.tokens[name]; ok {
+		return int32(tok.Id)
+	}
+	if name == "" {
+		return -1
+	}
+	return v.model.id(name)
+}
+
+func (v *addedVocabulary) inOrder() []tokenizer.TokenConfig {
+	return slices.SortedFunc(maps.Values(v.tokens), func(a, b tokenizer.TokenConfig) int { return cmp.Compare(a.Id, b.Id) })
+}
