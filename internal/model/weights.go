@@ -1,0 +1,113 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stoker/stoker/internal/model/onnx"
+)
+
+// checkpointFiles are in the order in which transformers prefers them.
+var checkpointFiles = []string{
+	"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+}
+
+// chooseGraph sets ONNX if a graph is to run, and returns its name if it is one of the model's files.
+func (m *Model) chooseGraph(options Options) (string, error) {
+	var found []string
+	graphs := m.graphs()
+	has := func(names ...string) bool { return len(m.present(m.encoder, names...)) > 0 }
+	switch name := filepath.ToSlash(options.ONNX); {
+	case name != "":
+		if found = m.present("", name, "onnx/"+name); len(found) == 0 {
+			return "", m.useLocalGraph(options)
+		}
+	case has("adapter_config.json"):
+		return "", fmt.Errorf("%s is a PEFT adapter, which stoker would not apply: save the model after merge_and_unload(), and use that folder", m.Source)
+	case has("config.json") && has(checkpointFiles...) && m.unbuildable() == nil:
+		return "", nil
+	case len(graphs) > 0:
+		if found = m.present(m.encoder, "model.onnx", "onnx/model.onnx"); len(found) > 0 {
+			break
+		}
+		if found = graphs; len(graphs) > 1 {
+			return "", fmt.Errorf("%s has several graphs: choose one with --onnx, from %s", m.Source, strings.Join(graphs, ", "))
+		}
+	case !has("config.json"):
+		return "", fmt.Errorf("%s is not a model: it has no config.json and no .onnx file. Name the folder that save_pretrained() wrote", m.Source)
+	case m.unbuildable() != nil:
+		return "", m.Refuse(m.unbuildable())
+	case options.Weights:
+		return "", fmt.Errorf("%s has no weights: it needs model.safetensors, pytorch_model.bin or an .onnx file", m.Source)
+	default:
+		return "", nil // A preprocessor's copy of a folder needs no weights.
+	}
+	m.ONNX = m.local(found[0])
+	return found[0], nil
+}
+
+func (m *Model) graphs() []string {
+	return slices.DeleteFunc(slices.Clone(m.repo.Files()), func(name string) bool { return !strings.EqualFold(path.Ext(name), ".onnx") })
+}
+
+func (m *Model) useLocalGraph(options Options) (err error) {
+	if info, err := os.Stat(options.ONNX); options.Weights && (err != nil || info.IsDir()) {
+		return fmt.Errorf("--onnx %s is neither a file here nor one of the graphs of %s, which are %q", options.ONNX, m.Source, m.graphs())
+	}
+	m.ONNX, err = filepath.Abs(options.ONNX)
+	return err
+}
+
+func (m *Model) fetchWeights(ctx context.Context, graph string) error {
+	var dirs []string
+	for _, dense := range m.Sentence.Dense {
+		dir, err := filepath.Rel(m.Dir, dense.Dir)
+		if err != nil {
+			return err
+		}
+		dirs = append(dirs, filepath.ToSlash(dir))
+	}
+	if m.ONNX == "" {
+		dirs = append(dirs, m.encoder)
+	}
+	for _, dir := range dirs {
+		if err := m.fetchCheckpoint(ctx, dir); err != nil {
+			return err
+		}
+	}
+	if graph == "" {
+		return nil
+	}
+	if err := m.repo.Fetch(ctx, graph); err != nil {
+		return err
+	}
+	file, err := onnx.Read(m.ONNX)
+	if err != nil {
+		return err
+	}
+	return m.fetchAny(ctx, path.Dir(graph), file.External...)
+}
+
+// fetchCheckpoint fetches one form of the weights in dir. Whoever reads them reports what is missing.
+func (m *Model) fetchCheckpoint(ctx context.Context, dir string) error {
+	forms := m.present(dir, checkpointFiles...)
+	if len(forms) == 0 {
+		return nil
+	}
+	if err := m.repo.Fetch(ctx, forms[0]); err != nil || path.Ext(forms[0]) != ".json" {
+		return err
+	}
+	var index struct {
+		Shards map[string]string `json:"weight_map"`
+	}
+	if _, err := readJSON(m.local(forms[0]), &index); err != nil {
+		return err
+	}
+	return m.fetchAny(ctx, dir, slices.Collect(maps.Values(index.Shards))...)
+}

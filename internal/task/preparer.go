@@ -1,0 +1,170 @@
+package task
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/stoker/stoker/internal/batch"
+	"github.com/stoker/stoker/internal/graph"
+	"github.com/stoker/stoker/internal/model"
+	"github.com/stoker/stoker/internal/tokenize"
+	"github.com/stoker/stoker/messages"
+)
+
+// Preparer turns rows into model inputs. It is safe for concurrent use.
+type Preparer struct {
+	model       *model.Model
+	task        *definition
+	tokenizer   *tokenize.Tokenizer
+	maxLength   int
+	fingerprint string
+}
+
+// NewPreparer loads the model's tokenizer. An empty task is read from the model's files.
+func NewPreparer(m *model.Model, task string) (*Preparer, error) {
+	definition, err := find(m, task)
+	if err != nil {
+		return nil, err
+	}
+	tokenizer, err := tokenize.Load(m.EncoderDir)
+	if err != nil {
+		return nil, err
+	}
+	s := m.Sentence
+	const usualMaxLength = 512
+	maxLength := cmp.Or(s.MaxLength, tokenizer.ModelMaxLength(), m.Config.Positions, usualMaxLength)
+	maxLength = min(maxLength, cmp.Or(m.Config.Positions, maxLength))
+	fingerprint := digest(definition.name, tokenizer.Fingerprint(), maxLength, s.LowerCase, s.Prompts, s.DefaultPrompt)
+	return &Preparer{m, definition, tokenizer, maxLength, fingerprint}, nil
+}
+
+// Task is the task's name.
+func (p *Preparer) Task() string { return p.task.name }
+
+// Fingerprint covers everything, other than a job's options, that decides a row's inputs.
+func (p *Preparer) Fingerprint() string { return p.fingerprint }
+
+// For returns the function that prepares a job's rows, which is safe for concurrent use. An error from For refuses
+// the whole job, and one from the function fails its row.
+func (p *Preparer) For(opts messages.Options, pairs bool) (func(text, pair string) (batch.Row, error), error) {
+	if p.task.needsPair && !pairs {
+		return nil, fmt.Errorf("%s scores pairs of texts: name the second text's column with --pair-column", p.task.name)
+	}
+	j, err := p.newJob(opts, pairs)
+	if err != nil {
+		return nil, err
+	}
+	return p.task.prepare(j)
+}
+
+// A job is a job's options, checked, with the model's defaults filled in.
+type job struct {
+	*Preparer
+	messages.Options
+	pairs bool
+}
+
+// textFlags apply to every task that reads one window of a text.
+var textFlags = []string{"--prefix", "--prompt-name", "--long"}
+
+func (p *Preparer) newJob(opts messages.Options, pairs bool) (*job, error) {
+	for _, flag := range []struct {
+		name  string
+		given bool
+	}{
+		{"--pair-column", pairs}, {"--prefix", opts.Prefix != ""}, {"--prompt-name", opts.PromptName != ""},
+		{"--long", opts.Long != ""}, {"--[no-]normalize", opts.Normalize != nil}, {"--dimensions", opts.Dimensions != 0},
+		{"--top-k", opts.TopK != 0}, {"--aggregation", opts.Aggregation != ""}, {"--stride", opts.Stride != nil},
+	} {
+		if flag.given && !slices.Contains(p.task.flags, flag.name) {
+			return nil, fmt.Errorf("%s does not apply to %s, which is this model's task: leave it out, or choose another --task",
+				flag.name, p.task.name)
+		}
+	}
+	if opts.Long != "" && opts.Long != "truncate" && opts.Long != "error" {
+		return nil, fmt.Errorf("--long is truncate or error, not %q", opts.Long)
+	}
+	if opts.Dimensions < 0 || opts.TopK < 0 {
+		return nil, errors.New("--dimensions and --top-k cannot be negative")
+	}
+	j := &job{p, opts, pairs}
+	return j, errors.Join(j.settleLength(), j.settlePrefix())
+}
+
+func (j *job) settleLength() error {
+	j.MaxLength = cmp.Or(j.MaxLength, j.maxLength)
+	if positions := j.model.Config.Positions; positions > 0 && j.MaxLength > positions {
+		return fmt.Errorf("--max-length %d is more than the %d positions that the model has", j.MaxLength, positions)
+	}
+	if special := j.tokenizer.SpecialTokens(j.pairs); j.MaxLength <= special {
+		return fmt.Errorf("--max-length %d leaves no room for text beside the model's %d special tokens", j.MaxLength, special)
+	}
+	return nil
+}
+
+func (j *job) settlePrefix() error {
+	sentence := &j.model.Sentence
+	prompt, known := sentence.Prompts[j.PromptName]
+	switch {
+	case j.PromptName == "":
+		j.Prefix = cmp.Or(j.Prefix, sentence.DefaultPrompt)
+	case j.Prefix != "":
+		return errors.New("--prefix and --prompt-name both say what comes before the text: give one of them")
+	case len(sentence.Prompts) == 0:
+		return fmt.Errorf("--prompt-name %q: the model names no prompts; give the prompt's text with --prefix", j.PromptName)
+	case !known:
+		return fmt.Errorf("--prompt-name %q is not one of the model's prompts: %s",
+			j.PromptName, strings.Join(slices.Sorted(maps.Keys(sentence.Prompts)), ", "))
+	default:
+		j.Prefix = prompt
+	}
+	return nil
+}
+
+var errNoTokens = errors.New("the text has no tokens, and this model's tokenizer adds none")
+
+// prepareText is the first half of every task that reads one window of a text or of a pair.
+func prepareText(j *job) (prepareFunc, error) {
+	return func(text, pair string) (batch.Row, error) {
+		encoding := j.encode(text, pair)
+		if encoding.Truncated && j.Long == "error" {
+			return batch.Row{}, fmt.Errorf("the text is longer than the limit of %d tokens (--long error)", j.MaxLength)
+		}
+		if len(encoding.IDs) == 0 {
+			return batch.Row{}, errNoTokens
+		}
+		sequences := []batch.Sequence{{Name: graph.InputIDs, Windows: [][]int32{encoding.IDs}}}
+		if j.pairs {
+			sequences = append(sequences, batch.Sequence{Name: graph.TokenTypeIDs, Windows: [][]int32{encoding.TypeIDs}})
+		}
+		return batch.Row{Sequences: sequences, Truncated: encoding.Truncated}, nil
+	}, nil
+}
+
+func (j *job) encode(text, pair string) tokenize.Encoding {
+	text = j.Prefix + text
+	if j.model.Sentence.LowerCase {
+		text, pair = lowerCase(text), lowerCase(pair)
+	}
+	options := tokenize.Options{MaxLength: j.MaxLength}
+	if j.pairs {
+		return j.tokenizer.EncodePair(text, pair, options)
+	}
+	return j.tokenizer.Encode(text, options)
+}
+
+// lowerCase follows the Lowercase normalizer, which differs from Go's only in keeping the dot of İ.
+func lowerCase(text string) string {
+	return strings.ToLower(strings.ReplaceAll(text, "İ", "i\u0307"))
+}
+
+func digest(parts ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%#v", parts))
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,46 @@
+package task
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/stoker/stoker/internal/graph"
+	"github.com/stoker/stoker/internal/model"
+	"github.com/stoker/stoker/messages"
+)
+
+var rerank = definition{
+	name: "rerank",
+	head: graph.Sequence,
+	suits: func(m *model.Model) bool {
+		return m.Config.Head == graph.Sequence && len(m.Config.Labels) == 1 && (m.Sentence.CrossEncoder || m.Config.Activation != "")
+	},
+	flags:     append([]string{"--pair-column"}, textFlags...),
+	needsPair: true,
+	prepare:   prepareText,
+	bind:      bindRerank,
+}
+
+func bindRerank(m *model.Model, r *runner) (reader, error) {
+	if m.Sentence.Unsupported != nil {
+		return nil, m.Sentence.Unsupported
+	}
+	logits, labels, err := bindLogits(m, r, isRowLogits, "[rows, 1]")
+	if err != nil {
+		return nil, err
+	}
+	if len(labels) != 1 {
+		return nil, fmt.Errorf("it has %d labels, and a score needs one: use --task classify with --pair-column and --top-k", len(labels))
+	}
+	activate, err := activation(cmp.Or(m.Sentence.Activation, m.Config.Activation, "torch.nn.Sigmoid"))
+	if err != nil {
+		return nil, err
+	}
+	columns := []messages.Column{{Name: "score", Type: messages.NumberColumn}}
+	decode := func(row row, values []messages.Value) error {
+		score, err := row.floats(logits, row.from)
+		values[0].Number = float32(activate(float64(score[0])))
+		return err
+	}
+	return func(*job) ([]messages.Column, decodeFunc, error) { return columns, decode, nil }, nil
+}
