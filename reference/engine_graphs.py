@@ -127,6 +127,27 @@ def costly() -> None:
     )
 
 
+def fusable() -> None:
+    """The two patterns that ONNX Runtime fuses unless it is told not to."""
+    shape: list[str | int] = ["rows", "length", 4]
+    save(
+        "fusable",
+        [
+            node("Add", ["x", "bias"], ["biased"]),
+            node("Div", ["biased", "root2"], ["scaled"]),
+            node("Erf", ["scaled"], ["erf"]),
+            node("Add", ["erf", "one"], ["shifted"]),
+            node("Mul", ["biased", "shifted"], ["doubled"]),
+            node("Mul", ["doubled", "half"], ["gelu"]),
+            node("Add", ["gelu", "x"], ["residual"]),
+            node("LayerNormalization", ["residual", "bias", "bias"], ["y"]),
+        ],
+        [value("x", FLOAT, shape)],
+        [value("y", FLOAT, shape)],
+        {"bias": np.ones(4, "f4"), "root2": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)},
+    )
+
+
 def integer_product() -> None:
     """A matrix product of a type that only the CPU provider has a kernel for."""
     save(
@@ -144,4 +165,5 @@ if __name__ == "__main__":
     linear()
     awkward_outputs()
     costly()
+    fusable()
     integer_product()

@@ -11,7 +11,8 @@ type Device struct {
 	// UUID is empty for the CPU.
 	UUID string
 
-	handle nvml.Device
+	handle  nvml.Device
+	ordinal int // its number inside CUDA
 }
 
 // CUDA reports whether the device is a GPU.

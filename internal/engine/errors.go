@@ -22,14 +22,11 @@ var (
 	outOfMemory = regexp.MustCompile(`Failed to allocate memory for requested buffer|Available memory of \d+ is smaller than|` +
 		`bad_alloc|out of memory|cudaErrorMemoryAllocation|_ALLOC(ATION)?_FAILED`)
 
-	// These are the errors that CUDA calls sticky, and those of a lost GPU or driver: by number,
-	// by name and by description, as different kernels report them.
+	// The faults that spoil a CUDA context, and those of a lost GPU or driver, as the provider's
+	// calls and its kernels report them.
 	deviceBroken = regexp.MustCompile(`CUDA failure (3|4|46|100|214|220|226|700|702|709|710|71[4-9]|802|803|999):|` +
 		`cudaError(IllegalAddress|IllegalInstruction|MisalignedAddress|InvalidAddressSpace|InvalidPc|HardwareStackError|` +
-		`LaunchFailure|LaunchTimeout|Assert|ECCUncorrectable|NvlinkUncorrectable|Contained|DevicesUnavailable|NoDevice|Unknown)\b|` +
-		`illegal (memory access|instruction) was encountered|unspecified launch failure|device-side assert triggered|` +
-		`uncorrectable (ECC|NVLink) error|launch timed out and was terminated|` +
-		`CU(BLAS|DNN)_STATUS_(EXECUTION_FAILED|MAPPING_ERROR)`)
+		`LaunchFailure|LaunchTimeout|Assert|ECCUncorrectable|NvlinkUncorrectable|Contained|DevicesUnavailable|NoDevice|Unknown)\b`)
 )
 
 // classify marks an error of ONNX Runtime's as one of this package's, where it is.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	ort "github.com/yalue/onnxruntime_go"
 	"go.uber.org/zap"
 
@@ -34,39 +35,57 @@ type Runtime struct {
 	devices []Device
 }
 
-// loaded guards the one ONNX Runtime that a process can hold.
-var loaded struct {
+// process is what can be set up only once in a process.
+var process struct {
 	sync.Mutex
-	library string
+	library string // ONNX Runtime's path, once it is loaded
+	gpus    *gpus  // set once CUDA has started, which fixes what it can see
 }
 
 // Start chooses the devices and loads ONNX Runtime, fetching it if need be. A GPU that cannot be
 // used is an error, never a reason to use the CPU. Start may be called again, and keeps the
 // library that it loaded first.
 func Start(ctx context.Context, config Config) (*Runtime, error) {
+	process.Lock()
+	defer process.Unlock()
+	logger := cmp.Or(config.Logger, zap.NewNop())
+	visible := process.gpus
+	devices, err := choose(config.Device, func() (_ *gpus, err error) {
+		if visible == nil {
+			visible, err = visibleGPUs(nvml.New(), os.LookupEnv)
+		}
+		return visible, err
+	}, logger)
+	if err != nil {
+		return nil, err
+	}
 	finder := &libs.Finder{
-		Named:    cmp.Or(config.Library, os.Getenv("STOKER_ONNXRUNTIME")),
+		Named:    cmp.Or(process.library, config.Library, os.Getenv("STOKER_ONNXRUNTIME")),
 		CacheDir: config.CacheDir,
-		Logger:   cmp.Or(config.Logger, zap.NewNop()),
+		Logger:   logger,
 	}
-	loaded.Lock()
-	defer loaded.Unlock()
-	if d := config.Device; d != "" && d != "auto" && d != "cpu" {
-		return nil, fmt.Errorf("--device %s cannot be used: no NVIDIA driver", d)
-	}
-	if loaded.library == "" {
-		library, err := finder.CPU(ctx)
-		if err != nil {
-			return nil, err
+	if first := devices[0]; first.CUDA() {
+		if err := startCUDA(ctx, finder, visible); err != nil {
+			return nil, fmt.Errorf("%s (%s) cannot be used; --device cpu does without it: %w", first.Label, first.Name, err)
 		}
-		if err := load(library); err != nil {
-			return nil, err
-		}
+	} else if err := startCPU(ctx, finder); err != nil {
+		return nil, err
 	}
-	return &Runtime{devices: []Device{{Label: "cpu", Name: "CPU"}}}, nil
+	return &Runtime{devices: devices}, nil
+}
+
+func startCPU(ctx context.Context, finder *libs.Finder) error {
+	library, err := finder.CPU(ctx)
+	if err != nil {
+		return err
+	}
+	return load(library)
 }
 
 func load(library string) error {
+	if process.library != "" {
+		return nil
+	}
 	if err := os.Setenv("ORT_DISABLE_TELEMETRY", "1"); err != nil {
 		return err
 	}
@@ -75,7 +94,7 @@ func load(library string) error {
 	if err := ort.InitializeEnvironment(ort.WithLogLevelFatal()); err != nil {
 		return fmt.Errorf("cannot load %s as ONNX Runtime 1.24 or later (--onnxruntime names another): %w", library, err)
 	}
-	loaded.library = library
+	process.library = library
 	return nil
 }
 

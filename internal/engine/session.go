@@ -18,6 +18,7 @@ import (
 // Session is a graph loaded on one device.
 type Session struct {
 	*signature
+	device    Device
 	placement string
 
 	open   sync.RWMutex // held for reading by each run
@@ -27,20 +28,29 @@ type Session struct {
 // Open loads the graph at path on a device. On a GPU it runs sample, a valid input, and fails
 // unless the graph's matrix products ran there. On the CPU sample is not used.
 func (r *Runtime) Open(path string, device Device, sample map[string]messages.Tensor) (*Session, error) {
-	session, err := open(path, cpuOptions)
+	session, err := openPlaced(path, device, sample)
 	if err != nil {
-		return nil, fmt.Errorf("loading %s on %s: %w", path, device.Label, classify(err))
+		return nil, fmt.Errorf("loading %s on %s: %w", path, device.Label, err)
 	}
-	session.placement = "all operators on cpu"
 	return session, nil
 }
 
-// cpuOptions turns off the fusions whose CPU kernels are slower than their parts.
-func cpuOptions(options *ort.SessionOptions) error {
-	return options.AddSessionConfigEntry("optimization.disable_specified_optimizers", "SkipLayerNormFusion;BiasGeluFusion")
+func openPlaced(path string, device Device, sample map[string]messages.Tensor) (session *Session, err error) {
+	placement := "all operators on cpu"
+	if device.CUDA() {
+		if placement, err = confirmPlacement(path, device, sample); err != nil {
+			return nil, err
+		}
+	}
+	if session, err = open(path, device, ""); err != nil {
+		return nil, err
+	}
+	session.placement = placement
+	return session, nil
 }
 
-func open(path string, configure func(*ort.SessionOptions) error) (*Session, error) {
+// open loads a graph. With a profile prefix, closing the session writes a profile there.
+func open(path string, device Device, profile string) (*Session, error) {
 	graph, err := readSignature(path)
 	if err != nil {
 		return nil, err
@@ -50,23 +60,39 @@ func open(path string, configure func(*ort.SessionOptions) error) (*Session, err
 		return nil, err
 	}
 	defer func() { _ = options.Destroy() }()
-	err = errors.Join(
+	if err := configure(options, device); err != nil {
+		return nil, err
+	}
+	if profile != "" {
+		if err := options.EnableProfiling(profile); err != nil {
+			return nil, err
+		}
+	}
+	session := &Session{signature: graph, device: device}
+	err = device.do(func() (err error) {
+		session.native, err = graph.load(path, options)
+		return err
+	})
+	return session, err
+}
+
+func configure(options *ort.SessionOptions, device Device) error {
+	err := errors.Join(
 		// With one thread the runtime makes no pool: a run computes on its caller's thread.
 		options.SetIntraOpNumThreads(1),
 		options.SetInterOpNumThreads(1),
 		// A memory pattern is planned and kept for every input shape, and ours seldom repeat.
 		options.SetMemPattern(false),
 		options.SetLogSeverityLevel(ort.LoggingLevelFatal),
-		configure(options),
 	)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	native, err := graph.load(path, options)
-	if err != nil {
-		return nil, err
+	if device.CUDA() {
+		return appendCUDA(options, device.ordinal)
 	}
-	return &Session{signature: graph, native: native}, nil
+	// On a CPU these fused kernels are slower than their parts.
+	return options.AddSessionConfigEntry("optimization.disable_specified_optimizers", "SkipLayerNormFusion;BiasGeluFusion")
 }
 
 func (s *signature) load(path string, options *ort.SessionOptions) (*ort.DynamicAdvancedSession, error) {
@@ -93,11 +119,12 @@ func (s *Session) Placement() string {
 }
 
 // Run computes every output of the graph from exactly the inputs that it declares. It is safe for
-// concurrent use; on the CPU each call uses one core. The inputs are read in place until Run
-// returns, and the outputs are the caller's. An output of a type that messages lacks, or of
-// float16, is widened to one that holds its values exactly.
+// concurrent use: on the CPU each call uses one core, and on a GPU a stream of its own, so that one
+// call's copies and launches overlap another's kernels. The inputs are read in place until Run
+// returns, and the outputs are the caller's. An output of float16, or of a type that messages
+// lacks, is widened to one that holds its values exactly.
 //
-// When ctx ends, Run stops after the current operator and returns ctx's error.
+// When ctx ends, Run starts no more operators and returns ctx's error.
 func (s *Session) Run(ctx context.Context, inputs map[string]messages.Tensor) (map[string]messages.Tensor, error) {
 	s.open.RLock()
 	defer s.open.RUnlock()
@@ -144,7 +171,7 @@ func (s *Session) compute(ctx context.Context, in, out []ort.Value) error {
 		_ = options.Terminate() // only sets a flag
 		close(terminated)
 	})
-	err = s.native.RunWithOptions(in, out, options)
+	err = s.device.do(func() error { return s.native.RunWithOptions(in, out, options) })
 	if !stop() {
 		<-terminated // the options must outlive that call
 	}
@@ -153,17 +180,17 @@ func (s *Session) compute(ctx context.Context, in, out []ort.Value) error {
 		return nil
 	}
 
-	// The binding leaves a nil pointer in the place of an output that it could not convert.
-	for i := range out {
-		if i+1 == len(out) || out[i+1] == nil {
-			if out[i] != nil && errors.Is(err, ort.ZeroShapeLengthError) {
-				err = fmt.Errorf("output %q has no dimensions and the graph does not say so: declare its shape, or export the graph without it", s.outputs[i].name)
-			}
+	// An output that the binding could not convert is left as the last one, holding a nil pointer.
+	for i, value := range slices.Backward(out) {
+		if value != nil {
 			out[i] = nil
+			if errors.Is(err, ort.ZeroShapeLengthError) {
+				return fmt.Errorf("output %q has no dimensions and the graph does not say so: declare its shape, or export the graph without it", s.outputs[i].name)
+			}
 			break
 		}
 	}
-	if err = classify(err); ctx.Err() != nil && !errors.Is(err, ErrDeviceBroken) {
+	if ctx.Err() != nil && !errors.Is(err, ErrDeviceBroken) {
 		return ctx.Err()
 	}
 	return err
@@ -196,5 +223,5 @@ func (s *Session) Close() error {
 	}
 	native := s.native
 	s.native = nil
-	return native.Destroy()
+	return s.device.do(native.Destroy)
 }

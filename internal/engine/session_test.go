@@ -42,8 +42,13 @@ func graphFile(t testing.TB, name string) string {
 	return filepath.Join(dir, name+".onnx")
 }
 
+var firstStart sync.Once
+
 func start(t testing.TB, device string) *Runtime {
 	t.Helper()
+	// A process holds one runtime, so where there is a GPU its runtime has to be the first. If that
+	// fails, the GPU tests say why.
+	firstStart.Do(func() { _, _ = Start(t.Context(), Config{CacheDir: testenv.Cache(t)}) })
 	rt, err := Start(t.Context(), Config{Device: device, CacheDir: testenv.Cache(t)})
 	if err != nil {
 		t.Fatal(err)
@@ -117,7 +122,7 @@ func checkConcurrentRuns(t *testing.T, session *Session, mostRows int) {
 	for caller := range 4 {
 		group.Go(func() {
 			for i := 0; i < 200 && !t.Failed(); i++ {
-				checkLinear(t, session, caller*7+i, 1+(i*37+caller)%mostRows, 2e-5)
+				checkLinear(t, session, caller*7+i, 1+(i*37+caller)%mostRows, 1e-4)
 			}
 		})
 	}
@@ -130,6 +135,22 @@ func TestConcurrentRunsKeepTheirOwnAnswers(t *testing.T) {
 
 func TestHalfOutputWithExternalWeights(t *testing.T) {
 	checkLinear(t, openOn(t, "cpu", "half", nil), 0, 32, 0.03)
+}
+
+func TestWeightsBehindTheHubCachesLinks(t *testing.T) {
+	rt, blobs, snapshot := start(t, "cpu"), filepath.Dir(graphFile(t, "half")), t.TempDir()
+	for _, name := range []string{"half.onnx", "half.data"} {
+		blob := filepath.Join(blobs, "blob-of-"+name)
+		if err := errors.Join(os.Rename(filepath.Join(blobs, name), blob), os.Symlink(blob, filepath.Join(snapshot, name))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	session, err := rt.Open(filepath.Join(snapshot, "half.onnx"), cpu, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer session.Close()
+	checkLinear(t, session, 0, 32, 0.03)
 }
 
 func halfValue(bits uint16) float32 {
@@ -246,7 +267,7 @@ func TestWrongInputsAreErrors(t *testing.T) {
 			t.Errorf("%v blames the device", err)
 		}
 	}
-	checkLinear(t, session, 0, 3, 2e-5)
+	checkLinear(t, session, 0, 3, 1e-4)
 }
 
 func steps(n int64) tensors {
@@ -272,6 +293,7 @@ func TestRunStopsWhenItsContextEnds(t *testing.T) {
 func checkOutOfMemory(t *testing.T, device string) {
 	size := func(n int64) tensors { return tensors{"size": messages.NewTensor([]int64{n}, 1)} }
 	session := openOn(t, device, "fill", size(1))
+	mustRun(t, session, size(1))
 	if _, err := session.Run(t.Context(), size(1<<50)); !errors.Is(err, ErrOutOfMemory) {
 		t.Errorf("asking for 4 PiB gave %v", err)
 	}

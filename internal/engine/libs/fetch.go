@@ -22,12 +22,25 @@ import (
 
 // cache is the folder that holds one unpacked folder for each wheel.
 func (f *Finder) cache() string {
-	return filepath.Join(f.CacheDir, "libraries")
+	dir := filepath.Join(f.CacheDir, "libraries")
+	if abs, err := filepath.Abs(dir); err == nil {
+		return abs
+	}
+	return dir
+}
+
+func (f *Finder) cached(w wheel) string {
+	n := w.name()
+	return filepath.Join(f.cache(), n.project+"-"+n.version+"-"+n.platform)
 }
 
 // fetch returns the folder of the wheel's libraries, downloading it if need be. The folder
 // appears whole or not at all, and processes that share the cache download it once.
 func (f *Finder) fetch(ctx context.Context, w wheel) (string, error) {
+	dir := f.cached(w)
+	if exists(dir) {
+		return dir, nil
+	}
 	if err := os.MkdirAll(f.cache(), 0o755); err != nil {
 		return "", fmt.Errorf("cannot keep %s in the cache: %w", w.name().project, err)
 	}
@@ -36,9 +49,8 @@ func (f *Finder) fetch(ctx context.Context, w wheel) (string, error) {
 		return "", err
 	}
 	defer lock.Close()
-	dir := filepath.Join(f.cache(), w.folder())
 	if exists(dir) {
-		return dir, nil
+		return dir, nil // another process fetched it meanwhile
 	}
 
 	// The name is fixed so that the next fetch clears what a killed one left.
@@ -97,7 +109,7 @@ func (f *Finder) download(ctx context.Context, w wheel, work string) (string, er
 		return "", ctx.Err()
 	}
 	if pip == nil {
-		return "", fmt.Errorf("%s is needed, and there is no pip to fetch it with. Install pip, or %s", w.name().project, f.byHand(w))
+		return "", fmt.Errorf("there is no pip to fetch %s with. Install pip, or %s", w.name().project, f.byHand(w))
 	}
 	f.Logger.Info("fetching with pip, once", zap.String("package", w.name().project),
 		zap.String("version", w.name().version), zap.String("cache", f.cache()))
@@ -119,7 +131,7 @@ func (f *Finder) download(ctx context.Context, w wheel, work string) (string, er
 }
 
 func (f *Finder) byHand(w wheel) string {
-	return fmt.Sprintf("run\n\n    pip %s\n\non any machine and put %s in %s; or name a folder that holds the libraries with --onnxruntime",
+	return fmt.Sprintf("run\n\n    pip %s\n\non any machine and put %s in %s",
 		strings.Join(w.pipArguments("."), " "), w.file, f.cache())
 }
 

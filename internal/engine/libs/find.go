@@ -4,8 +4,8 @@ package libs
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,17 +38,16 @@ func (f *Finder) CPU(ctx context.Context) (string, error) {
 	if f.Named != "" {
 		return f.named()
 	}
-	pinned, published := cpuRuntimes[runtime.GOOS+"/"+runtime.GOARCH]
+	pinned, published := cpuRuntimes[platform()]
 	near := besideProgram()
 	if published {
-		near = append(near, filepath.Join(f.cache(), pinned.folder()))
+		near = append(near, f.cached(pinned), f.cached(toolkits[13].runtime))
 	}
 	if library := f.search(ctx, near, runtimeIn); library != "" {
 		return library, nil
 	}
 	if !published {
-		return "", fmt.Errorf("ONNX Runtime is not published for %s/%s: build 1.%d or later, and name it with --onnxruntime",
-			runtime.GOOS, runtime.GOARCH, oldestMinor)
+		return "", fmt.Errorf("ONNX Runtime is not published for %s: build 1.%d or later, and name it with --onnxruntime", platform(), oldestMinor)
 	}
 	return f.fetchRuntime(ctx, pinned)
 }
@@ -56,7 +55,7 @@ func (f *Finder) CPU(ctx context.Context) (string, error) {
 func (f *Finder) fetchRuntime(ctx context.Context, w wheel) (string, error) {
 	dir, err := f.fetch(ctx, w)
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("found no ONNX Runtime to use (--onnxruntime names one): %w", err)
 	}
 	if library := runtimeIn(dir); library != "" {
 		return library, nil
@@ -74,7 +73,7 @@ func (f *Finder) named() (string, error) {
 		return "", fmt.Errorf("--onnxruntime: %w", err)
 	}
 	if !info.IsDir() {
-		return path, nil
+		return filepath.EvalSymlinks(path) // its providers lie beside the file, not beside a link
 	}
 	// A folder of libraries, a release archive, the Python package, or an unzipped wheel.
 	for _, sub := range []string{".", "lib", "capi", "onnxruntime/capi"} {
@@ -116,8 +115,7 @@ func runtimeIn(dir string) string {
 		if !runtimeFile.MatchString(entry.Name()) {
 			continue
 		}
-		path := filepath.Join(dir, entry.Name())
-		target, err := filepath.EvalSymlinks(path)
+		target, err := filepath.EvalSymlinks(filepath.Join(dir, entry.Name()))
 		if err != nil {
 			continue
 		}
@@ -126,7 +124,7 @@ func runtimeIn(dir string) string {
 			minor, _ = strconv.Atoi(version[1])
 		}
 		if minor > bestMinor {
-			best, bestMinor = path, minor
+			best, bestMinor = target, minor
 		}
 	}
 	return best
@@ -179,7 +177,16 @@ func pythonPath(ctx context.Context) []string {
 	return slices.DeleteFunc(strings.Split(string(output), "\n"), func(dir string) bool { return !filepath.IsAbs(dir) })
 }
 
+// firstMatch returns the path of the first file in dir that fits the pattern, or "".
+func firstMatch(dir, pattern string) string {
+	// Through an FS, so that brackets in the folder's own name are not read as a pattern.
+	if matches, _ := fs.Glob(os.DirFS(dir), pattern); len(matches) > 0 {
+		return filepath.Join(dir, matches[0])
+	}
+	return ""
+}
+
 func exists(path string) bool {
 	_, err := os.Stat(path)
-	return !errors.Is(err, os.ErrNotExist)
+	return err == nil
 }
