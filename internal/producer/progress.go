@@ -1,0 +1,144 @@
+package producer
+
+import (
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"go.uber.org/zap"
+)
+
+const (
+	barInterval = 150 * time.Millisecond
+	logInterval = 10 * time.Second
+	barSteps    = 1000
+)
+
+// meter is how far a job has come. The reading and the writing goroutine count; anyone may look.
+type meter struct {
+	read atomic.Int64
+	// share is the part of all the input that holds the rows read, as float64 bits; 0 if unknown.
+	share atomic.Uint64
+	// done counts the rows in the outputs, and resumed those of them that an earlier run computed.
+	done, resumed atomic.Int64
+}
+
+func (m *meter) setRead(rows int64, share float64) {
+	m.read.Store(rows)
+	m.share.Store(math.Float64bits(share))
+}
+
+// estimator turns looks at a meter into a rate and a time left.
+type estimator struct {
+	meter *meter
+	// recent holds the last looks at which rows had been computed. A rate over them ignores the
+	// wait for a worker and the replay of a checkpoint, and smooths the bursts that batches cause.
+	recent []look
+}
+
+type look struct {
+	at       time.Time
+	computed int64
+}
+
+const rateSpan = 30 * time.Second
+
+type estimate struct {
+	rows  int64
+	rate  float64
+	share float64       // 0 if unknown
+	left  time.Duration // 0 if unknown
+}
+
+func (e *estimator) at(now time.Time) estimate {
+	out := estimate{rows: e.meter.done.Load()}
+	computed := out.rows - e.meter.resumed.Load()
+	if computed <= 0 {
+		e.recent, computed = e.recent[:0], 0
+	}
+	for len(e.recent) > 1 && now.Sub(e.recent[1].at) > rateSpan {
+		e.recent = e.recent[1:]
+	}
+	if len(e.recent) > 0 {
+		out.rate = float64(computed-e.recent[0].computed) / now.Sub(e.recent[0].at).Seconds()
+	}
+	e.recent = append(e.recent, look{now, computed})
+
+	if read, share := e.meter.read.Load(), math.Float64frombits(e.meter.share.Load()); read > 0 && share > 0 {
+		total := max(float64(read)/share, float64(out.rows))
+		out.share = float64(out.rows) / total
+		if out.rate > 0 {
+			out.left = time.Duration(math.Ceil((total-float64(out.rows))/out.rate)) * time.Second
+		}
+	}
+	return out
+}
+
+func (e estimate) String() string {
+	text := numbers.Sprintf("%d rows, %.0f rows/s", e.rows, e.rate)
+	if e.left > 0 {
+		text += fmt.Sprintf(", %s left", e.left)
+	}
+	return text
+}
+
+// showProgress draws a bar on a terminal, and logs now and then elsewhere, until stop is called.
+func showProgress(m *meter, console *Console, log *zap.Logger) (stop func()) {
+	interval, hide := logInterval, func() {}
+	show := func(e estimate) {
+		fields := []zap.Field{zap.Int64("rows", e.rows), zap.Int("rows_per_second", int(e.rate))}
+		if e.left > 0 {
+			fields = append(fields, zap.Int("percent", int(100*e.share)), zap.Int("seconds_left", int(e.left.Seconds())))
+		}
+		log.Info("progress", fields...)
+	}
+	if console != nil {
+		interval = barInterval
+		show, hide = drawBar(console)
+	}
+	rates := estimator{meter: m}
+	rates.at(time.Now())
+	quit, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case now := <-ticker.C:
+				show(rates.at(now))
+			case <-quit:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-stopped
+		hide()
+	}
+}
+
+func drawBar(console *Console) (show func(estimate), hide func()) {
+	var latest atomic.Pointer[estimate]
+	latest.Store(&estimate{})
+	percent := decor.Any(func(decor.Statistics) string {
+		if share := latest.Load().share; share > 0 {
+			return fmt.Sprintf("%3d%%", int(100*share))
+		}
+		return "    "
+	})
+	figures := decor.Any(func(decor.Statistics) string { return latest.Load().String() })
+	bar, hide := console.show(func(p *mpb.Progress) *mpb.Bar {
+		return p.AddBar(barSteps, mpb.BarWidth(40), mpb.BarRemoveOnComplete(),
+			mpb.PrependDecorators(percent), mpb.AppendDecorators(figures))
+	})
+	return func(e estimate) {
+		latest.Store(&e)
+		// A full bar would be taken for finished, and the share is only an estimate.
+		bar.SetCurrent(min(int64(e.share*barSteps), barSteps-1))
+	}, hide
+}

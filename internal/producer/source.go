@@ -1,0 +1,198 @@
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/stoker/stoker/internal/bucket"
+	"github.com/stoker/stoker/internal/table"
+)
+
+// source is an open input.
+type source struct {
+	*table.Reader
+	*picker
+	input *input
+	file  *countingReader
+}
+
+func (p *plan) readOptions(in *input) table.ReadOptions {
+	return table.ReadOptions{
+		Name: in.String(), Format: in.format, Encoding: p.Encoding, Separator: p.Separator,
+		Wanted: p.selection.names, Pipe: in.pipe(),
+	}
+}
+
+func (p *plan) writeOptions(t *target, layouts []*table.Layout) table.WriteOptions {
+	return table.WriteOptions{Format: t.format, Inputs: layouts, Keep: p.Keep, Attribution: p.Attribution, RawCells: p.RawCells}
+}
+
+// open reads an input's header and finds the job's columns in it.
+func (p *plan) open(ctx context.Context, in *input) (_ *source, err error) {
+	s := &source{input: in, file: new(countingReader)}
+	if in.pipe() {
+		s.file.ReadCloser = p.openPipe(ctx, in)
+	} else if file, err := bucket.Open(ctx, in.Info); err == nil {
+		s.file.ReadCloser, s.file.at = file, file
+	} else {
+		return nil, err
+	}
+	if in.format.RandomAccess() && !in.pipe() {
+		s.Reader, err = table.OpenAt(s.file, in.Size, p.readOptions(in))
+	} else {
+		s.Reader, err = table.Open(s.file, p.readOptions(in))
+	}
+	if err == nil {
+		s.picker, err = p.selection.bind(s.Layout())
+	}
+	if err != nil {
+		s.close()
+		return nil, fmt.Errorf("%s: %w", in, err)
+	}
+	return s, nil
+}
+
+// openPipe reads on a goroutine of its own, since nothing can interrupt a read of a silent pipe.
+func (p *plan) openPipe(ctx context.Context, in *input) io.ReadCloser {
+	r, w := io.Pipe()
+	forget := context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
+	go func() {
+		defer forget()
+		from := p.Stdin
+		if in.Location != standardStream {
+			file, err := bucket.Open(ctx, in.Info)
+			if err != nil {
+				w.CloseWithError(err)
+				return
+			}
+			defer file.Close()
+			from = file
+		}
+		_, err := io.Copy(w, from)
+		w.CloseWithError(err)
+	}()
+	return r
+}
+
+func (s *source) close() {
+	if s.Reader != nil {
+		_ = s.Close()
+	}
+	_ = s.file.Close()
+}
+
+// countingReader counts the bytes that are read, which is how far through its file a job has come.
+type countingReader struct {
+	io.ReadCloser
+	at    io.ReaderAt
+	count atomic.Int64
+}
+
+func (c *countingReader) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.count.Add(int64(n))
+	return n, err
+}
+
+func (c *countingReader) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := c.at.ReadAt(p, offset)
+	c.count.Add(int64(n))
+	return n, err
+}
+
+// cursor reads a target's inputs one after another.
+type cursor struct {
+	plan   *plan
+	inputs []*input
+	// sources has the inputs that are open, by their place in inputs.
+	sources []*source
+	at      int
+	// passed is the size of the inputs before at.
+	passed int64
+	peeked *table.Record
+	output table.WriteOptions
+}
+
+// openCursor learns the columns of all of a target's inputs, since its header needs them.
+func (p *plan) openCursor(ctx context.Context, t *target) (*cursor, error) {
+	c := &cursor{plan: p, inputs: t.inputs, sources: make([]*source, len(t.inputs))}
+	c.output = p.writeOptions(t, make([]*table.Layout, len(t.inputs)))
+	var err error
+	for i := 0; i < len(t.inputs) && err == nil; i++ {
+		c.output.Inputs[i], err = c.layout(ctx, i)
+	}
+	if err == nil {
+		err = c.output.Check()
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *cursor) layout(ctx context.Context, i int) (*table.Layout, error) {
+	in := c.inputs[i]
+	s, err := c.plan.open(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	for _, note := range s.Notes() {
+		c.plan.Logger.Info(fmt.Sprintf("%s: %s", in, note))
+	}
+	if in.pipe() || (i == 0 && !s.Layout().NeedsSurvey()) {
+		c.sources[i] = s
+		return s.Layout(), nil
+	}
+	defer s.close()
+	defer context.AfterFunc(ctx, func() { _ = s.file.Close() })() // a survey can be long
+	layout, err := s.Survey(c.output.Format)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", in, err)
+	}
+	return layout, nil
+}
+
+// more reports whether take has a row.
+func (c *cursor) more(ctx context.Context) (_ bool, err error) {
+	for c.peeked == nil && c.at < len(c.inputs) {
+		in := c.inputs[c.at]
+		if c.sources[c.at] == nil {
+			if c.sources[c.at], err = c.plan.open(ctx, in); err != nil {
+				return false, err
+			}
+		}
+		if c.peeked, err = c.sources[c.at].Next(); errors.Is(err, io.EOF) {
+			c.sources[c.at].close()
+			c.sources[c.at], c.at, c.passed = nil, c.at+1, c.passed+in.Size
+		} else if err != nil {
+			return false, fmt.Errorf("%s: %w", in, err)
+		}
+	}
+	return c.peeked != nil, nil
+}
+
+func (c *cursor) take() (*table.Record, *source) {
+	record := c.peeked
+	c.peeked = nil
+	return record, c.sources[c.at]
+}
+
+// position is how many bytes of the inputs have been read.
+func (c *cursor) position() int64 {
+	if c.at == len(c.inputs) || c.sources[c.at] == nil {
+		return c.passed
+	}
+	return c.passed + min(c.sources[c.at].file.count.Load(), c.inputs[c.at].Size)
+}
+
+func (c *cursor) close() {
+	for _, s := range c.sources {
+		if s != nil {
+			s.close()
+		}
+	}
+}
