@@ -1,0 +1,144 @@
+package graph
+
+import (
+	"math"
+	"slices"
+)
+
+// hiddenScore is added to the score of a key that must not be seen. Two of them still fit in fp16.
+const hiddenScore = -30000
+
+// selfAttention is one bidirectional attention block.
+type selfAttention struct {
+	heads                     int
+	query, key, value, output linear
+	rotary                    rotary // optional
+	bias                      value  // optional, from distanceBias
+	// firstOnly computes the block for each row's first token alone.
+	firstOnly bool
+}
+
+func (a selfAttention) headSize() int { return a.query.out / a.heads }
+
+// attend runs a block over x, as a branch from residual.
+func (b *builder) attend(x, residual value, a selfAttention) branch {
+	// Attention weights add up to one, so the bias of the values passes through them unchanged.
+	a.output, a.value.bias = a.output.shifted(a.value.bias), nil
+	if a.rotary == (rotary{}) {
+		a.key.bias = nil // it moves all of a query's scores alike, which softmax ignores
+	}
+	attend := b.attendOnCPU
+	if b.cuda {
+		attend = b.attendOnCUDA
+	}
+	if a.firstOnly {
+		residual = b.firstTokens(residual, a.query.in)
+	}
+	return branch{residual: residual, x: attend(x, a), last: a.output}
+}
+
+// project returns the queries, keys and values of x as [rows, length, width].
+func (b *builder) project(x value, a selfAttention) (q, k, v value) {
+	width := a.query.out
+	if a.firstOnly && !b.cuda {
+		q = b.reshape(b.linear(b.firstTokens(x, a.query.in), a.query), -1, 1, width) // position 0 is not rotated
+	} else {
+		q = b.rotate(b.byRow(b.linear(x, a.query), width), a.rotary)
+	}
+	return q, b.rotate(b.byRow(b.linear(x, a.key), width), a.rotary), b.byRow(b.linear(x, a.value), width)
+}
+
+func (b *builder) attendOnCPU(x value, a selfAttention) value {
+	a.query.scale(float32(1 / math.Sqrt(float64(a.headSize()))))
+	q, k, v := b.project(x, a)
+	bias := b.once("padding", func() value {
+		hidden := b.op("Mul", b.op("Sub", b.scalar(1), b.floatMask(AttentionMask)), b.scalar(hiddenScore))
+		return b.reshape(hidden, 0, 1, 1, -1)
+	})
+	if a.bias != "" {
+		bias = b.once("padding and "+string(a.bias), func() value { return b.op("Add", a.bias, bias) })
+	}
+	if a.firstOnly {
+		bias = b.op("Slice", bias, b.ints(0), b.ints(1), b.ints(2))
+	}
+	swap := attr{"perm", []int{0, 2, 1, 3}}
+	byHead := func(x value) value { return b.op("Transpose", b.reshape(x, 0, 0, a.heads, a.headSize()), swap) }
+	scores := b.op(contrib+"FusedMatMul", byHead(q), byHead(k), attr{"transB", 1})
+	mixed := b.op("MatMul", b.op("Softmax", b.op("Add", scores, bias)), byHead(v))
+	return b.reshape(b.op("Transpose", mixed, swap), -1, a.query.out)
+}
+
+func (b *builder) attendOnCUDA(x value, a selfAttention) value {
+	const none = value("")
+	width, heads := a.query.out, attr{"num_heads", a.heads}
+	mask := value(AttentionMask)
+	// These are the memory-efficient kernel's conditions. The fallback kernel would misread keyRanges.
+	if b.float == typeFloat16 && a.bias == "" && a.headSize()%8 == 0 {
+		mask = b.keyRanges()
+	}
+	var mixed value
+	if a.rotary == (rotary{}) {
+		packed := linear{in: a.query.in, out: 3 * width, weight: slices.Concat(a.query.weight, a.key.weight, a.value.weight)}
+		bias := slices.Concat(a.query.biasOrZeros(), make([]float32, 2*width))
+		mixed = b.op(contrib+"Attention", b.byRow(x, packed.in), b.matrix(packed), b.vector(bias), mask, none, a.bias, heads)
+	} else {
+		q, k, v := b.project(x, a)
+		mixed = b.op(contrib+"MultiHeadAttention", q, k, v, none, mask, a.bias, heads)
+	}
+	if mixed = b.reshape(mixed, -1, width); a.firstOnly {
+		return b.firstTokens(mixed, width)
+	}
+	return mixed
+}
+
+// keyRanges describes right padding as each row's length, then where each row's queries start and the last ones end,
+// then the same for keys. This form selects ONNX Runtime's memory-efficient kernel on every GPU. Lengths alone select
+// cuDNN on newer ones, which compiles a plan for each new shape, and the flash kernel takes no mask at all.
+func (b *builder) keyRanges() value {
+	return b.once("key ranges", func() value {
+		lengths := b.op("ReduceSum", b.floatMask(AttentionMask), b.ints(1), attr{"keepdims", 0})
+		length := b.scalarDimension(1)
+		end := b.op("Mul", b.op("Add", b.scalarDimension(0), b.scalarInt(1)), length)
+		starts := b.op("Range", b.scalarInt(0), end, length)
+		return b.op("Concat", b.cast(lengths, typeInt32), starts, starts, attr{"axis", 0})
+	})
+}
+
+// distanceBias is a bias on scores, [1, heads, length, length], that depends on a key's position minus the query's.
+// With one head, it applies to all.
+func (b *builder) distanceBias(heads, positions int, bias func(head, distance int) float32) value {
+	farthest := positions - 1
+	var table []float32
+	for head := range heads {
+		for distance := -farthest; distance <= farthest; distance++ {
+			table = append(table, bias(head, distance))
+		}
+	}
+	keys := b.op("Add", b.positions(), b.scalarInt(farthest))
+	index := b.op("Sub", keys, b.reshape(b.positions(), -1, 1))
+	return b.op("Gather", b.constant(table, 1, heads, 2*farthest+1), index, attr{"axis", 2})
+}
+
+// rotary holds the tables of a rotary position embedding.
+type rotary struct{ cos, sin value }
+
+// rotary rounds its angles to float32 at the steps where transformers does.
+func (b *builder) rotary(theta float64, headSize, positions int) rotary {
+	pairs := headSize / 2
+	cos, sin := make([]float32, positions*pairs), make([]float32, positions*pairs)
+	for pair := range pairs {
+		frequency := 1 / float32(math.Pow(theta, float64(float32(2*pair)/float32(headSize))))
+		for position := range positions {
+			s, c := math.Sincos(float64(float32(position) * frequency))
+			cos[position*pairs+pair], sin[position*pairs+pair] = float32(c), float32(s)
+		}
+	}
+	return rotary{b.constant(cos, positions, pairs), b.constant(sin, positions, pairs)}
+}
+
+func (b *builder) rotate(x value, r rotary) value {
+	if r == (rotary{}) {
+		return x
+	}
+	return b.op(contrib+"RotaryEmbedding", x, b.ints(0), r.cos, r.sin)
+}

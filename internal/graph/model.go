@@ -1,0 +1,144 @@
+package graph
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// model is a request with its folders open.
+type model struct {
+	Request
+	arch    architecture
+	encoder encoder
+	// folders are the model's own, and then one for each Dense module.
+	folders []folder
+}
+
+func (m *model) inputs() []string {
+	inputs := []string{InputIDs, AttentionMask}
+	if m.encoder.dimensions().tokenTypes > 1 {
+		inputs = append(inputs, TokenTypeIDs)
+	}
+	if m.Pooling.ExcludePrompt {
+		inputs = append(inputs, PoolingMask)
+	}
+	return inputs
+}
+
+// write writes the weights through w, and returns the graph.
+func (m *model) write(ctx context.Context, w *writer) []byte {
+	b := &builder{writer: w, cuda: m.CUDA, float: typeFloat32, quantize: m.Precision == Int8, computed: map[string]value{}}
+	if m.Precision == FP16 {
+		b.float = typeFloat16
+	}
+	s := m.encoder.dimensions()
+	if s.width%s.heads != 0 {
+		fail(ErrUnsupported, "config.json splits a width of %d into %d heads", s.width, s.heads)
+	}
+	m.folders[0].config.only("head_dim", float64(s.width/s.heads))
+
+	body := newWeights(ctx, m.folders[0].checkpoint).find(m.arch.vocabulary)
+	whole, _ := body.parent()
+	body.ignore("pooler.dense.", "embeddings.position_ids", "embeddings.token_type_ids")
+	whole.ignore(m.arch.pretraining...)
+
+	var result value
+	var width int
+	if m.Head == Embedding {
+		result, width = m.embedding(ctx, b, body)
+	} else {
+		result, width = m.logits(b, body)
+	}
+	body.requireAllUsed()
+
+	dims := []any{"rows", width}
+	if m.Head == Token {
+		result, dims = b.byRow(result, width), []any{"rows", "length", width}
+	}
+	b.node("Identity", []value{Output}, result)
+	var inputs []message
+	for _, name := range m.inputs() {
+		inputs = append(inputs, valueInfo(name, typeInt32, "rows", "length"))
+	}
+	return b.model(b.opset(), inputs, valueInfo(Output, typeFloat32, dims...))
+}
+
+// states runs the encoder, and returns its result as float32.
+func (m *model) states(b *builder, body weights, firstOnly bool) value {
+	x := m.encoder.encode(b, body, firstOnly)
+	if b.float != typeFloat32 {
+		x = b.cast(x, typeFloat32)
+	}
+	return x
+}
+
+func (m *model) pooled(b *builder, body weights, p Pooling) value {
+	if slices.Equal(p.Modes, []Mode{CLS}) && !p.ExcludePrompt {
+		return m.states(b, body, true)
+	}
+	mask := AttentionMask
+	if p.ExcludePrompt {
+		mask = PoolingMask
+	}
+	x := m.states(b, body, false)
+	args := []any{attr{"axis", 1}}
+	for _, mode := range p.Modes {
+		args = append(args, b.pool(x, m.encoder.dimensions().width, mode, mask))
+	}
+	return b.op("Concat", args...)
+}
+
+func (m *model) embedding(ctx context.Context, b *builder, body weights) (value, int) {
+	x, width := m.pooled(b, body, m.Pooling), len(m.Pooling.Modes)*m.encoder.dimensions().width
+	for _, dense := range m.folders[1:] {
+		x, width = b.exact().denseModule(x, width, dense.config, newWeights(ctx, dense.checkpoint))
+	}
+	return x, width
+}
+
+func (m *model) logits(b *builder, body weights) (value, int) {
+	c := m.folders[0].config
+	encoder, ok := m.encoder.(classifier)
+	if !ok {
+		fail(ErrUnsupported, "%s is built for embeddings only", setting(c, "", "model_type"))
+	}
+	whole := m.trainedHead(body)
+	var x value
+	if m.Head == Token {
+		x = m.states(b, body, false)
+	} else {
+		x = m.pooled(b, body, Pooling{Modes: []Mode{encoder.sequencePooling()}})
+	}
+	labels := len(setting(c, config{}, "id2label"))
+	if labels == 0 {
+		labels = c.size(2, "num_labels")
+	}
+	return encoder.head(b.exact(), whole, m.Head, x, labels), labels
+}
+
+// classSuffixes are the classes of transformers whose heads can have the same tensors, and differ in meaning.
+var classSuffixes = map[string]Head{
+	"ForSequenceClassification": Sequence,
+	"ForTokenClassification":    Token,
+	"ForMultipleChoice":         "multiple-choice",
+}
+
+// trainedHead returns the module that holds the encoder and the head that was asked for.
+func (m *model) trainedHead(body weights) weights {
+	for _, class := range setting[[]string](m.folders[0].config, nil, "architectures") {
+		for suffix, head := range classSuffixes {
+			if strings.HasSuffix(class, suffix) && head != m.Head {
+				fail(ErrNoHead, "it is a %s, and the task needs a %s head", class, m.Head)
+			}
+		}
+	}
+	whole, module := body.parent()
+	if !whole.has("classifier.weight") && !whole.has("classifier.out_proj.weight") {
+		fail(ErrNoHead, "it has no %s head of transformers", m.Head)
+	}
+	if module != m.arch.module {
+		fail(ErrUnusedWeights, "its encoder is named %q and not %q, so its head is not one of transformers", module, m.arch.module)
+	}
+	return whole
+}

@@ -1,0 +1,220 @@
+package graph
+
+import "math"
+
+// builder is the op layer. Architectures are written in its methods, which choose the kernels for the device and the
+// precision. Hidden states are [tokens, width], with the rows of the batch one after another.
+type builder struct {
+	*writer
+	cuda     bool
+	float    elemType // of hidden states and weights
+	quantize bool
+	computed map[string]value
+}
+
+// opset is 18 on CUDA, where later versions of some operators have no kernel and would run on the host.
+func (b *builder) opset() int {
+	if b.cuda {
+		return 18
+	}
+	return 23
+}
+
+// once adds the nodes of a value that several layers share.
+func (b *builder) once(key string, compute func() value) value {
+	if b.computed[key] == "" {
+		b.computed[key] = compute()
+	}
+	return b.computed[key]
+}
+
+// exact is the builder for heads and pooling, which cost little: unquantized fp32, where sums cannot overflow.
+func (b *builder) exact() *builder {
+	exact := *b
+	exact.float, exact.quantize = typeFloat32, false
+	return &exact
+}
+
+func (b *builder) constant(values []float32, dims ...int) value {
+	return b.external(b.float, dims, func(write func([]byte)) { write(encodeFloats(b.float, values)) })
+}
+
+// vector is the empty value for nil.
+func (b *builder) vector(values []float32) value {
+	if values == nil {
+		return ""
+	}
+	return b.constant(values, len(values))
+}
+
+func (b *builder) matrix(l linear) value {
+	return b.constant(transposed(l.weight, l.out, l.in), l.in, l.out)
+}
+
+func (b *builder) cast(x value, to elemType) value { return b.op("Cast", x, attr{"to", to}) }
+
+func (b *builder) reshape(x value, dims ...int) value { return b.op("Reshape", x, b.ints(dims...)) }
+
+// byRow views hidden states as [rows, length, width].
+func (b *builder) byRow(x value, width int) value {
+	shape := b.once("rows and length", func() value { return b.op("Shape", value(InputIDs)) })
+	return b.op("Reshape", x, b.op("Concat", shape, b.ints(width), attr{"axis", 0}))
+}
+
+// firstTokens keeps one token of each row.
+func (b *builder) firstTokens(x value, width int) value {
+	return b.op("Gather", b.byRow(x, width), b.scalarInt(0), attr{"axis", 1})
+}
+
+// dimension is the number of rows (axis 0) or their length (axis 1), as a list of one int64.
+func (b *builder) dimension(axis int) value {
+	return b.op("Shape", value(InputIDs), attr{"start", axis}, attr{"end", axis + 1})
+}
+
+// scalarDimension is dimension as an int32.
+func (b *builder) scalarDimension(axis int) value {
+	return b.cast(b.op("Squeeze", b.dimension(axis)), typeInt32)
+}
+
+// positions counts from 0 along a row: int32 [length].
+func (b *builder) positions() value {
+	return b.once("positions", func() value { return b.op("Range", b.scalarInt(0), b.scalarDimension(1), b.scalarInt(1)) })
+}
+
+// floatMask is one of the mask inputs as float32.
+func (b *builder) floatMask(input string) value {
+	return b.once(input, func() value { return b.cast(value(input), typeFloat32) })
+}
+
+// lookup is a torch.nn.Embedding. A table can be gigabytes, so it is copied in pieces.
+func (b *builder) lookup(table tensor, ids value) value {
+	const piece = 1 << 21
+	return b.op("Gather", b.external(b.float, table.Shape, func(write func([]byte)) {
+		for start := 0; start < table.Len(); start += piece {
+			write(encodeFloats(b.float, table.part(start, min(piece, table.Len()-start))))
+		}
+	}), ids)
+}
+
+func (b *builder) linear(x value, l linear) value {
+	switch {
+	case b.quantize:
+		return b.quantizedLinear(x, l)
+	case l.bias == nil:
+		return b.op("MatMul", x, b.matrix(l))
+	}
+	return b.op("Gemm", x, b.matrix(l), b.vector(l.bias))
+}
+
+// activation is an elementwise function, named as transformers names it.
+type activation string
+
+const (
+	identity activation = "linear"
+	gelu     activation = "gelu"
+	relu     activation = "relu"
+	silu     activation = "silu"
+	tanh     activation = "tanh"
+	sigmoid  activation = "sigmoid"
+)
+
+// activations gives each function's operator.
+var activations = map[activation]string{
+	identity: "Identity", relu: "Relu", tanh: "Tanh", sigmoid: "Sigmoid",
+	silu: contrib + "QuickGelu", "swish": contrib + "QuickGelu",
+	gelu: contrib + "Gelu", "gelu_python": contrib + "Gelu",
+	"gelu_new": contrib + "FastGelu", "gelu_fast": contrib + "FastGelu", "gelu_pytorch_tanh": contrib + "FastGelu",
+}
+
+func (c config) activation(fallback activation, key string) activation {
+	a := setting(c, fallback, key)
+	if activations[a] == "" {
+		c.refuse(key)
+	}
+	return a
+}
+
+// dense is a linear layer and then an activation.
+func (b *builder) dense(x value, l linear, a activation) value {
+	switch kind := activations[a]; {
+	case kind == contrib+"Gelu" && b.cuda && l.bias != nil:
+		return b.op(contrib+"BiasGelu", b.op("MatMul", x, b.matrix(l)), b.vector(l.bias))
+	case kind == contrib+"QuickGelu":
+		return b.op(kind, b.linear(x, l), attr{"alpha", float32(1)}) // x * sigmoid(alpha * x)
+	default:
+		return b.op(kind, b.linear(x, l))
+	}
+}
+
+// gated is the first half of a gated feed-forward layer.
+func (b *builder) gated(x value, gate, up linear, a activation) value {
+	return b.op("Mul", b.dense(x, gate, a), b.linear(x, up))
+}
+
+func (b *builder) norm(x value, n norm) value {
+	return b.op("LayerNormalization", x, b.vector(n.weight), b.vector(n.bias), attr{"epsilon", n.epsilon})
+}
+
+// branch is the output of an attention or feed-forward block before its last layer, and the residual it is added to.
+type branch struct {
+	residual, x value
+	last        linear
+}
+
+// addNorm closes a branch and normalizes the sum.
+func (b *builder) addNorm(br branch, n norm) value {
+	normed, _ := b.closeBranch(br, n, false)
+	return normed
+}
+
+// addKeepNorm is addNorm for models whose residual stream is never normalized, and so returns the sum too.
+func (b *builder) addKeepNorm(br branch, n norm) (normed, sum value) {
+	return b.closeBranch(br, n, true)
+}
+
+func (b *builder) closeBranch(br branch, n norm, keepSum bool) (normed, sum value) {
+	if !b.cuda {
+		sum = b.op("Add", b.linear(br.x, br.last), br.residual)
+		return b.norm(sum, n), sum
+	}
+	normed = b.name("SkipLayerNormalization")
+	outputs := []value{normed}
+	if keepSum {
+		sum = b.name("sum")
+		outputs = append(outputs, "", "", sum)
+	}
+	b.node(contrib+"SkipLayerNormalization", outputs, b.op("MatMul", br.x, b.matrix(br.last)), br.residual,
+		b.vector(n.weight), b.vector(n.bias), b.vector(br.last.bias), attr{"epsilon", n.epsilon})
+	return normed, sum
+}
+
+// quantizedLinear multiplies in int8, with a scale for each output, and one for x that is found as the graph runs.
+func (b *builder) quantizedLinear(x value, l linear) value {
+	levels, scales := make([]byte, len(l.weight)), make([]float32, l.out)
+	for row := range l.out {
+		scales[row] = quantizeRow(levels[row*l.in:][:l.in], l.weight[row*l.in:][:l.in])
+	}
+	matrix := b.external(typeInt8, []int{l.in, l.out}, func(write func([]byte)) { write(transposed(levels, l.out, l.in)) })
+	return b.op(contrib+"DynamicQuantizeMatMul", x, matrix, b.vector(scales), value(""), b.vector(l.bias))
+}
+
+// quantizeRow writes one output's weights as int8 and returns their scale. Without VNNI, x86 adds each two neighbouring
+// products of a uint8 and an int8 in 16 bits, and saturates. So no such pair of weights adds up past 128, which loses
+// less than the usual cure, 7-bit weights.
+func quantizeRow(levels []byte, weights []float32) float32 {
+	var largest float64
+	for i, weight := range weights {
+		largest = max(largest, math.Abs(float64(weight)))
+		if i%2 == 1 {
+			largest = max(largest, math.Abs(float64(weight+weights[i-1])))
+		}
+	}
+	if largest == 0 {
+		return 1
+	}
+	scale := largest / 127 // rounding both of a pair up makes 128
+	for i, weight := range weights {
+		levels[i] = byte(int8(math.Round(float64(weight) / scale)))
+	}
+	return float32(scale)
+}
