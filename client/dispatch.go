@@ -38,7 +38,7 @@ func newDispatcher(r *Run) *dispatcher {
 }
 
 func (d *dispatcher) emptyChunk() *messages.Chunk {
-	return &messages.Chunk{Header: messages.Header{Run: d.id, Model: d.config.Model, Options: d.config.Options}}
+	return &messages.Chunk{Header: messages.Header{Run: d.id, Model: d.config.Model, Options: d.config.Options}, Paired: d.config.Pairs}
 }
 
 // roomForText is what a message can hold beside the run's options.
@@ -86,7 +86,7 @@ func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
 	}
 	recentRows := int(d.ledger.arrivals() - d.arrived[0])
 	chunk := d.emptyChunk()
-	d.ledger.takeChunk(chunk, d.config.Pairs, recentRows/threads)
+	d.ledger.takeChunk(chunk, recentRows/threads)
 	if len(chunk.Rows) == 0 {
 		return true, nil
 	}

@@ -49,7 +49,7 @@ func (l *ledger) dueIn() time.Duration {
 }
 
 // takeChunk moves rows from the outbox into chunk, and sets the size of the chunk after it.
-func (l *ledger) takeChunk(chunk *messages.Chunk, pairs bool, wantedRows int) {
+func (l *ledger) takeChunk(chunk *messages.Chunk, wantedRows int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o := &l.outbox
@@ -63,7 +63,7 @@ func (l *ledger) takeChunk(chunk *messages.Chunk, pairs bool, wantedRows int) {
 			}
 			bytes += size
 			chunk.Rows, chunk.Texts = append(chunk.Rows, row), append(chunk.Texts, s.text)
-			if pairs {
+			if chunk.Paired {
 				chunk.Pairs = append(chunk.Pairs, s.pair)
 			}
 		}

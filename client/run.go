@@ -48,6 +48,8 @@ type Config struct {
 	Fingerprint string
 	// Label is shown for the run by `producer status`.
 	Label string
+	// Progress, if set, is called every second for the share of the job that is done, to show there too.
+	Progress func() float64
 	// Replicas and AbandonAfter are as in [jetstream.Config].
 	Replicas     int
 	AbandonAfter time.Duration
@@ -61,6 +63,9 @@ func (c *Config) fill() error {
 	}
 	if c.Window <= 0 {
 		c.Window = 64 << 20
+	}
+	if c.Progress == nil {
+		c.Progress = func() float64 { return 0 }
 	}
 	if c.Logger == nil {
 		c.Logger = zap.NewNop()
@@ -130,7 +135,9 @@ func Start(ctx context.Context, conn *nats.Conn, config Config) (*Run, error) {
 	}
 	r.ctx, r.fail = context.WithCancelCause(context.WithoutCancel(ctx))
 	self := messages.Presence{Role: messages.JobRole, ID: r.id, Name: config.Name, Model: config.Model, Label: config.Label}
-	r.withdraw = bus.Announce(r.ctx, self, func() jetstream.Totals { return jetstream.Totals{Rows: r.ledger.returned()} })
+	r.withdraw = bus.Announce(r.ctx, self, func() jetstream.Totals {
+		return jetstream.Totals{Rows: r.ledger.returned(), Progress: config.Progress()}
+	})
 	r.loops.Go(func() { r.fail(d.run(r.ctx)) })
 	r.loops.Go(func() { r.fail(bus.Results(r.id).Consume(r.ctx, jetstream.Consumer{Slots: 2, Handle: r.receive})) })
 	return r, nil

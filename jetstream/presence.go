@@ -27,6 +27,7 @@ const (
 type Totals struct {
 	Rows, Messages int64
 	Busy           time.Duration
+	Progress       float64
 }
 
 // Announce keeps a participant on the roster, with rates worked out from its totals, until the
@@ -56,7 +57,7 @@ func (b *Bus) Announce(ctx context.Context, self messages.Presence, totals func(
 		before, then := totals(), time.Now()
 		for sleep(ctx, time.Second) == nil {
 			now, seconds := totals(), time.Since(then).Seconds()
-			self.Rows = now.Rows
+			self.Rows, self.Progress = now.Rows, now.Progress
 			self.RowsPerSecond = float64(now.Rows-before.Rows) / seconds
 			self.MessagesPerSecond = float64(now.Messages-before.Messages) / seconds
 			self.BusyShare = min(1, (now.Busy-before.Busy).Seconds()/seconds)

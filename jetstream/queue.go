@@ -130,7 +130,7 @@ func (q *Queue) Repair(ctx context.Context) error {
 	}
 	state, info := stream.State, consumer.CachedInfo()
 	var strandedAt uint64
-	if state.Msgs > 0 && (state.FirstSeq <= info.AckFloor.Stream || depthOf(info) == 0) {
+	if state.Msgs > 0 && (state.FirstSeq <= info.AckFloor.Stream || depthOf(info).Total() == 0) {
 		strandedAt = state.FirstSeq
 	}
 	q.mu.Lock()
@@ -153,16 +153,25 @@ func (q *Queue) Repair(ctx context.Context) error {
 	return err
 }
 
-// Depth counts the messages that are waiting or unacknowledged. A missing queue has none.
-func (q *Queue) Depth(ctx context.Context) (int, error) {
+// Depth counts a queue's messages.
+type Depth struct {
+	// Waiting messages have not been delivered, and Held ones have not been acknowledged.
+	Waiting, Held int
+}
+
+// Total is the figure that flow control and autoscalers steer by.
+func (d Depth) Total() int { return d.Waiting + d.Held }
+
+// Depth is zero for a queue that is missing.
+func (q *Queue) Depth(ctx context.Context) (Depth, error) {
 	consumer, err := q.bus.js.Consumer(ctx, q.stream, q.consumer)
 	if err != nil {
-		return 0, ignoreMissing(err)
+		return Depth{}, ignoreMissing(err)
 	}
 	return depthOf(consumer.CachedInfo()), nil
 }
 
-func depthOf(info *natsjs.ConsumerInfo) int { return int(info.NumPending) + info.NumAckPending }
+func depthOf(info *natsjs.ConsumerInfo) Depth { return Depth{int(info.NumPending), info.NumAckPending} }
 
 // Count is the number of one run's messages in the queue. A missing queue has none.
 func (q *Queue) Count(ctx context.Context, run string) (int, error) {
@@ -195,7 +204,7 @@ func (b *Bus) Models(ctx context.Context) ([]string, error) {
 	var models []string
 	names := b.js.StreamNames(ctx)
 	for name := range names.Name() {
-		if model, ok := strings.CutPrefix(name, chunksStream); ok {
+		if model, ok := strings.CutPrefix(name, batchesStream); ok {
 			models = append(models, model)
 		}
 	}

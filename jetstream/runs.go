@@ -113,3 +113,6 @@ func (b *Bus) bucket(ctx context.Context, config natsjs.KeyValueConfig) (natsjs.
 	}
 	return bucket, err
 }
+
+// SweepInterval is how often a service should call Sweep.
+func (b *Bus) SweepInterval() time.Duration { return b.config.AbandonAfter / 10 }

@@ -19,14 +19,15 @@ type Header struct {
 type Chunk struct {
 	Header `msgpack:",inline"`
 	Texts  []string `msgpack:"texts"`
-	// Pairs has each row's second text, or is empty when the job has none.
-	Pairs []string `msgpack:"pairs,omitempty"`
+	// Paired says that the job's rows have second texts, which are in Pairs.
+	Paired bool     `msgpack:"paired,omitempty"`
+	Pairs  []string `msgpack:"pairs,omitempty"`
 }
 
 func (c *Chunk) version() *int { return &c.Version }
 
 func (c *Chunk) validate() error {
-	if len(c.Texts) != len(c.Rows) || (len(c.Pairs) != 0 && len(c.Pairs) != len(c.Rows)) {
+	if len(c.Texts) != len(c.Rows) || (c.Paired && len(c.Pairs) != len(c.Rows)) || (!c.Paired && len(c.Pairs) != 0) {
 		return fmt.Errorf("%d rows have %d texts and %d pairs", len(c.Rows), len(c.Texts), len(c.Pairs))
 	}
 	return nil

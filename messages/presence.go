@@ -27,6 +27,8 @@ type Presence struct {
 	Threads     int    `json:"threads,omitempty"`
 	// Label says which job this is, such as by its output.
 	Label string `json:"label,omitempty"`
+	// Progress is the share of a job that is done, from 0 to 1, if that is known.
+	Progress float64 `json:"progress,omitempty"`
 
 	// Rows counts the rows finished since the start. The rates and the share are of the last second.
 	Rows              int64   `json:"rows"`

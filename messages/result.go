@@ -35,6 +35,13 @@ type Cost struct {
 	BusySeconds float64 `msgpack:"busy_seconds"`
 }
 
+// Add counts another cost into c.
+func (c *Cost) Add(other Cost) {
+	c.Tokens += other.Tokens
+	c.Padding += other.Padding
+	c.BusySeconds += other.BusySeconds
+}
+
 // Outcome is one row's values, one for each column of the schema, or its error.
 type Outcome struct {
 	Values    []Value `msgpack:"values,omitempty"`

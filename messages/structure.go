@@ -7,7 +7,11 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-const maxDepth = 16
+const (
+	maxDepth = 16
+	// One byte can stand for a whole struct, so a list's bytes do not bound its memory.
+	maxListLength = 1 << 20
+)
 
 var errCutShort = errors.New("a length runs past its end")
 
@@ -63,6 +67,9 @@ func skipValue(data []byte, depth int) ([]byte, error) {
 	}
 	if size > len(data) || children > len(data) {
 		return nil, errCutShort
+	}
+	if children > maxListLength {
+		return nil, fmt.Errorf("a list has more than %d items", maxListLength)
 	}
 	if children > 0 && depth == 0 {
 		return nil, fmt.Errorf("it nests deeper than %d levels", maxDepth)

@@ -8,6 +8,9 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
+// DefaultTokens is the usual budget of a batch: enough to fill a GPU.
+const DefaultTokens = 16384
+
 // Row is one input row as a task prepared it. All rows of a job have the same sequences in the
 // same order. The first sequence's length is the row's length.
 type Row struct {

@@ -81,14 +81,18 @@ func extentOf(in *messages.Input, row int) extent {
 	return extent{to - from, slices.Max(in.Lengths[from:to])}
 }
 
-// Positions counts the real and the padded positions of a batch's first input.
-func Positions(b *messages.Batch) (tokens, padding int) {
+// Cost counts the real and the padded positions of a batch's first input.
+func Cost(b *messages.Batch) (cost messages.Cost) {
+	if len(b.Rows) == 0 {
+		return cost
+	}
 	in := &b.Inputs[0]
 	if len(in.Lengths) == 0 {
-		return in.Tensor.Shape[0], 0
+		return messages.Cost{Tokens: int64(in.Tensor.Shape[0])}
 	}
 	for _, length := range in.Lengths {
-		tokens += length
+		cost.Tokens += int64(length)
+		cost.Padding += int64(in.Tensor.Shape[1] - length)
 	}
-	return tokens, in.Tensor.Shape[0]*in.Tensor.Shape[1] - tokens
+	return cost
 }

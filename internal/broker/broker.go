@@ -19,16 +19,33 @@ type Config struct {
 	// Listen is host:port, where port 0 picks a free one and no host means loopback. When it is
 	// empty, no port is opened.
 	Listen string
-	// Store is the folder for the streams.
+	// Store is the folder for the streams. When it is empty, a temporary one is used.
 	Store  string
 	Logger *zap.Logger
 }
 
 // Broker is a running server.
-type Broker struct{ server *server.Server }
+type Broker struct {
+	server      *server.Server
+	removeStore func()
+}
 
 // Start returns once the server takes connections.
-func Start(config Config) (*Broker, error) {
+func Start(config Config) (b *Broker, err error) {
+	b = &Broker{removeStore: func() {}}
+	if config.Store == "" {
+		if config.Store, b.removeStore, err = temporaryStore(); err != nil {
+			return nil, err
+		}
+	}
+	if b.server, err = start(config); err != nil {
+		b.removeStore()
+		return nil, err
+	}
+	return b, nil
+}
+
+func start(config Config) (*server.Server, error) {
 	options := &server.Options{JetStream: true, StoreDir: config.Store, MaxPayload: 8 << 20, NoSigs: true, DontListen: config.Listen == ""}
 	if config.Listen != "" {
 		host, port, err := net.SplitHostPort(config.Listen)
@@ -62,7 +79,7 @@ func Start(config Config) (*Broker, error) {
 		}
 		return nil, fmt.Errorf("the broker cannot start: %s", *fatal)
 	}
-	return &Broker{s}, nil
+	return s, nil
 }
 
 // URL is where other processes reach a broker that listens.
@@ -77,6 +94,7 @@ func (b *Broker) Connect() (*nats.Conn, error) {
 func (b *Broker) Close() {
 	b.server.Shutdown()
 	b.server.WaitForShutdown()
+	b.removeStore()
 }
 
 // serverLog keeps the server's notices quiet, and its fatal errors from ending the process.

@@ -1,0 +1,33 @@
+// Command preprocessor turns a model's chunks of text into padded batches for its workers.
+package main
+
+import (
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/model"
+	"github.com/stoker/stoker/internal/preprocessor"
+	"github.com/stoker/stoker/internal/service"
+	"github.com/stoker/stoker/internal/task"
+)
+
+const description = `Tokenize, sort and pad rows for a model's workers. It downloads no weights.
+
+Examples:
+
+  preprocessor --model sentence-transformers/all-MiniLM-L6-v2
+  preprocessor --model gs://bucket/my-model --nats nats://broker:4222 --metrics :9090
+
+Every flag is also a variable: --batch-tokens is STOKER_BATCH_TOKENS.`
+
+type command struct {
+	cli.Role
+	preprocessor.Flags
+}
+
+func main() { cli.Main("preprocessor", description, &command{}) }
+
+func (c *command) Run(p *cli.Program) error {
+	return c.Serve(p, "preprocessor", false, func(m *model.Model, config task.Config) (func(*service.Env) (cli.Runner, error), error) {
+		preparer, err := task.NewPreparer(m, config.Task)
+		return func(env *service.Env) (cli.Runner, error) { return preprocessor.New(p.Context, env, c.Flags, preparer) }, err
+	})
+}

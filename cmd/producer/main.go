@@ -1,0 +1,72 @@
+// Command producer sends jobs to a running fleet, and shows and cancels them.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/stoker/stoker/client"
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/producer"
+)
+
+const description = `Send jobs to a running fleet, and look after them.
+
+Examples:
+
+  producer submit reviews.csv -o embeddings.parquet --model sentence-transformers/all-MiniLM-L6-v2
+  producer submit 'gs://bucket/in/*.csv.gz' -o gs://bucket/out/ --model my-model
+  producer status --watch
+
+Every flag is also a variable: --nats is STOKER_NATS.`
+
+type commands struct {
+	cli.Common
+	Submit submitCommand `cmd:"" help:"Run a job on the fleet, and wait for it. Run it again to resume."`
+	Status statusCommand `cmd:"" help:"Show the models, queues, services and jobs."`
+	Cancel cancelCommand `cmd:"" help:"Stop a job and drop its queued work. Its checkpoint stays."`
+}
+
+func main() { cli.Main("producer", description, &commands{}) }
+
+// glance is how long a command that someone is waiting on looks for the broker.
+const glance = 2 * time.Second
+
+type submitCommand struct {
+	producer.Flags
+	cli.ModelName
+	cli.NATS
+	cli.Streams
+	ConnectTimeout time.Duration `group:"Broker" default:"30s" placeholder:"DURATION" help:"How long to try the first connection; 0 is for ever (default: 30s)."`
+}
+
+func (c *submitCommand) Run(p *cli.Program) error {
+	job, err := p.NewJob(c.Flags, &c.ModelName, c.Streams)
+	if err != nil {
+		return err
+	}
+	conn, err := c.Connect(p, "producer", c.ConnectTimeout)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return p.RunJob(p.Context, conn, job)
+}
+
+type cancelCommand struct {
+	Job string `arg:"" help:"The job's id, as producer status shows it."`
+	cli.NATS
+}
+
+func (c *cancelCommand) Run(p *cli.Program) error {
+	conn, err := c.Connect(p, "producer", glance)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if err = client.Cancel(p.Context, conn, c.Job); errors.Is(err, client.ErrNoSuchRun) {
+		return fmt.Errorf("there is no job %q: `producer status` lists them", c.Job)
+	}
+	return err
+}

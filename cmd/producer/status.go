@@ -1,0 +1,67 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/term"
+
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/status"
+	"github.com/stoker/stoker/jetstream"
+)
+
+type statusCommand struct {
+	JSON  bool `help:"Print JSON, one line each time."`
+	Watch bool `help:"Print again every second, until stopped."`
+	cli.NATS
+}
+
+func (c *statusCommand) Run(p *cli.Program) error {
+	conn, err := c.Connect(p, "producer", glance)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	bus, err := jetstream.New(conn, jetstream.Config{Logger: p.Logger})
+	if err != nil {
+		return err
+	}
+	roster, err := bus.Roster(p.Context)
+	if err != nil {
+		return err
+	}
+	defer roster.Close()
+	for {
+		fleet, err := status.Gather(p.Context, bus, roster)
+		if err == nil {
+			if err := c.print(fleet); err != nil {
+				return err
+			}
+		} else if c.Watch {
+			p.Logger.Warn("the broker does not answer", zap.Error(err))
+		}
+		if !c.Watch {
+			return err
+		}
+		select {
+		case <-p.Context.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func (c *statusCommand) print(fleet status.Fleet) error {
+	if c.JSON {
+		return json.NewEncoder(os.Stdout).Encode(fleet)
+	}
+	if c.Watch && term.IsTerminal(int(os.Stdout.Fd())) {
+		const clearScreen = "\x1b[H\x1b[2J"
+		fmt.Print(clearScreen)
+	}
+	return fleet.Print(os.Stdout)
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stoker/stoker/internal/broker"
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/gpuworker"
+	"github.com/stoker/stoker/internal/preprocessor"
+)
+
+type fleet struct {
+	cli.Model
+	Worker       gpuworker.Flags    `embed:""`
+	Preprocessor preprocessor.Flags `embed:""`
+}
+
+// host runs a broker and both services for as long as use does. The context that use is given ends
+// if a service fails. An empty config.Store means a temporary one.
+func (f *fleet) host(p *cli.Program, flags cli.Service, config broker.Config, use func(context.Context, *broker.Broker, *nats.Conn) error) error {
+	monitor, stopMonitor, err := flags.Monitor(f.Name)
+	if err != nil {
+		return err
+	}
+	defer stopMonitor()
+	m, taskConfig, err := f.Open(p, true)
+	if err != nil {
+		return err
+	}
+	replicas, err := gpuworker.Load(p.Context, f.Worker, m, taskConfig)
+	if err != nil {
+		return err
+	}
+	config.Logger = p.Logger
+	server, err := broker.Start(config)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	conn, err := server.Connect()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+
+	env, err := flags.Env(p, conn, f.Name, m, monitor)
+	if err != nil {
+		return err
+	}
+	// The services outlast a signal, so that use can wind up first.
+	serving, stop := context.WithCancel(context.WithoutCancel(p.Context))
+	defer stop()
+	pre, err := preprocessor.New(serving, env, f.Preprocessor, replicas[0].Model)
+	if err != nil {
+		return err
+	}
+	worker, err := gpuworker.New(serving, env, replicas)
+	if err != nil {
+		return err
+	}
+	monitor.SetReady(conn.IsConnected)
+	group, ctx := errgroup.WithContext(p.Context)
+	group.Go(func() error { return pre.Run(serving) })
+	group.Go(func() error { return worker.Run(serving) })
+	group.Go(func() error {
+		defer stop()
+		return use(ctx, server, conn)
+	})
+	return group.Wait()
+}

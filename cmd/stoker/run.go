@@ -1,0 +1,32 @@
+package main
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/stoker/stoker/internal/broker"
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/producer"
+)
+
+const defaultModel = "sentence-transformers/all-MiniLM-L6-v2"
+
+type runCommand struct {
+	producer.Flags
+	fleet
+}
+
+func (c *runCommand) Help() string { return "Without --model it is " + defaultModel + "." }
+
+func (c *runCommand) Run(p *cli.Program) error {
+	c.Model.Model = cmp.Or(c.Model.Model, defaultModel)
+	job, err := p.NewJob(c.Flags, &c.ModelName, cli.Streams{})
+	if err != nil {
+		return err
+	}
+	return c.host(p, cli.Service{}, broker.Config{}, func(ctx context.Context, _ *broker.Broker, conn *nats.Conn) error {
+		return p.RunJob(ctx, conn, job)
+	})
+}

@@ -1,0 +1,80 @@
+package batch
+
+import (
+	"reflect"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/stoker/stoker/messages"
+)
+
+// unpad reads the rows back out of a batch that has been through the codec.
+func unpad(t *rapid.T, sent *messages.Batch, into map[int64]Row) {
+	data, err := messages.Encode(sent)
+	var b messages.Batch
+	if err != nil || messages.Decode(data, &b) != nil {
+		t.Fatalf("invalid batch: %v", err)
+	}
+	for i, number := range b.Rows {
+		row := Row{Truncated: len(b.Truncated) > 0 && b.Truncated[i], Extra: b.Extra[i]}
+		for _, in := range b.Inputs {
+			values, width := messages.Elements[int32](in.Tensor), in.Tensor.Shape[1]
+			sequence := Sequence{Name: in.Name}
+			for entry, to := in.Entries(i); entry < to; entry++ {
+				sequence.Windows = append(sequence.Windows, values[entry*width:][:in.Lengths[entry]])
+			}
+			row.Sequences = append(row.Sequences, sequence)
+		}
+		if _, twice := into[number]; twice {
+			t.Fatalf("row %d is in two batches", number)
+		}
+		into[number] = row
+	}
+}
+
+func TestCuttingAndSlicingKeepEveryRowWithinTheBudget(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		windows := rapid.SliceOfN(rapid.SliceOfN(rapid.Int32Min(1), 1, 30), 1, rapid.IntRange(1, 3).Draw(t, "windows"))
+		var header messages.Header
+		var rows []Row
+		want := map[int64]Row{}
+		for i := range rapid.IntRange(1, 40).Draw(t, "rows") {
+			row := Row{
+				Sequences: []Sequence{{"a", windows.Draw(t, "a")}, {"b", windows.Draw(t, "b")}},
+				Extra:     []byte{byte(i)}, Truncated: rapid.Bool().Draw(t, "truncated"),
+			}
+			header.Rows, rows, want[int64(3*i)] = append(header.Rows, int64(3*i)), append(rows, row), row
+		}
+		within := func(b *messages.Batch, budget int) {
+			if cost := Cost(b); len(b.Rows) > 1 && int(cost.Tokens+cost.Padding) > budget {
+				t.Fatalf("%+v is over a budget of %d", cost, budget)
+			}
+		}
+		batchBudget, sliceBudget := rapid.IntRange(1, 500).Draw(t, "batch"), rapid.IntRange(1, 100).Draw(t, "slice")
+		got := map[int64]Row{}
+		for _, b := range Cut(header, rows, batchBudget) {
+			within(b, batchBudget)
+			for _, slice := range Slice(b, sliceBudget) {
+				within(slice, sliceBudget)
+				unpad(t, slice, got)
+			}
+		}
+		if !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+	})
+}
+
+func TestSlicesKeepLongAndShortRowsApart(t *testing.T) {
+	var header messages.Header
+	var rows []Row
+	for i, length := range []int{4, 100, 4, 4, 100} {
+		header.Rows = append(header.Rows, int64(i))
+		rows = append(rows, Row{Sequences: []Sequence{{"ids", [][]int32{make([]int32, length)}}}})
+	}
+	slices := Slice(Cut(header, rows, 1000)[0], 400)
+	if len(slices) != 2 || Cost(slices[0]) != (messages.Cost{Tokens: 200}) || Cost(slices[1]) != (messages.Cost{Tokens: 12}) {
+		t.Fatalf("got %+v", slices)
+	}
+}

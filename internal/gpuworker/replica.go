@@ -1,0 +1,201 @@
+package gpuworker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/stoker/stoker/internal/batch"
+	"github.com/stoker/stoker/internal/engine"
+	"github.com/stoker/stoker/internal/service"
+	"github.com/stoker/stoker/messages"
+)
+
+// Model is a task loaded on a device. All its methods are safe for concurrent use.
+type Model interface {
+	service.Preparer
+	// ModelFingerprint covers the weights as well as the preprocessing.
+	ModelFingerprint() string
+	Schema(options messages.Options) ([]messages.Column, error)
+	// Run returns an outcome for each row, or an error soon after ctx ends.
+	Run(ctx context.Context, slice *messages.Batch) ([]messages.Outcome, error)
+}
+
+// Replica is one copy of the model, and how to feed it.
+type Replica struct {
+	Model  Model
+	Device engine.Device
+	// Lanes is the number of slices that run at once, and Cores the number that it takes to keep the
+	// device fully busy.
+	Lanes, Cores int
+	SliceTokens  int
+	SliceTimeout time.Duration
+}
+
+type replica struct {
+	Replica
+	id    string
+	meter *service.Meter
+	log   *zap.Logger
+
+	// lanes is first come, first served. feeding makes batches start their slices in turn.
+	lanes   *semaphore.Weighted
+	feeding sync.Mutex
+	// budget starts at SliceTokens and falls when the device runs out of memory.
+	budget atomic.Int64
+
+	held  atomic.Int64
+	given int64
+}
+
+func newReplica(loaded Replica, id string, meter *service.Meter, log *zap.Logger) *replica {
+	r := &replica{Replica: loaded, id: id, meter: meter, log: log, lanes: semaphore.NewWeighted(int64(loaded.Lanes))}
+	r.budget.Store(int64(loaded.SliceTokens))
+	return r
+}
+
+// slots is the number of batches that fill the lanes, and one ready behind them.
+func (r *replica) slots() int {
+	return 1 + min(r.Lanes, (r.Lanes*r.SliceTokens+batch.DefaultTokens-1)/batch.DefaultTokens)
+}
+
+// computation gathers a batch's outcomes from its slices.
+type computation struct {
+	outcomes []messages.Outcome
+	mu       sync.Mutex
+	cost     messages.Cost
+}
+
+// compute gives every row an outcome. It fails only when ctx ends or the device is broken.
+func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Outcome, messages.Cost, error) {
+	c := &computation{outcomes: make([]messages.Outcome, len(b.Rows))}
+	slices := batch.Slice(b, int(r.budget.Load()))
+	group, running := errgroup.WithContext(ctx)
+	r.feeding.Lock()
+	at := 0
+	for _, slice := range slices {
+		if r.lanes.Acquire(running, 1) != nil {
+			break
+		}
+		into := c.outcomes[at : at+len(slice.Rows)]
+		at += len(slice.Rows)
+		group.Go(func() error {
+			err := r.run(running, c, slice, into)
+			r.lanes.Release(1)
+			if err != nil {
+				return r.rescue(running, c, slice, into, err)
+			}
+			return nil
+		})
+	}
+	r.feeding.Unlock()
+	if err := errors.Join(group.Wait(), ctx.Err()); err != nil {
+		return nil, messages.Cost{}, err
+	}
+	for i, truncated := range b.Truncated {
+		c.outcomes[i].Truncated = truncated
+	}
+	return c.outcomes, c.cost, nil
+}
+
+// run computes a slice on a lane that the caller holds.
+func (r *replica) run(ctx context.Context, c *computation, slice *messages.Batch, into []messages.Outcome) error {
+	ctx, cancel := context.WithTimeout(ctx, r.SliceTimeout)
+	defer cancel()
+	end := r.meter.Begin()
+	outcomes, err := service.Guard(func() ([]messages.Outcome, error) { return r.Model.Run(ctx, slice) })
+	cost := messages.Cost{BusySeconds: end().Seconds()}
+	if err == nil {
+		copy(into, outcomes)
+		cost.Add(batch.Cost(slice))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cost.Add(cost)
+	return err
+}
+
+// retry runs a slice again once it has that many lanes.
+func (r *replica) retry(ctx context.Context, lanes int, c *computation, slice *messages.Batch, into []messages.Outcome) error {
+	if err := r.lanes.Acquire(ctx, int64(lanes)); err != nil {
+		return err
+	}
+	defer r.lanes.Release(int64(lanes))
+	return r.run(ctx, c, slice, into)
+}
+
+// rescue halves a slice that failed until the fault belongs to single rows, or to the device.
+func (r *replica) rescue(ctx context.Context, c *computation, slice *messages.Batch, into []messages.Outcome, err error) error {
+	outOfMemory := errors.Is(err, engine.ErrOutOfMemory)
+	if outOfMemory && len(slice.Rows) == 1 {
+		// Its neighbours may have held the memory.
+		err = r.retry(ctx, r.Lanes, c, slice, into)
+	}
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, engine.ErrDeviceBroken):
+		return fmt.Errorf("%s: %w", r.Device.Label, err)
+	case len(slice.Rows) == 1:
+		into[0].Error = r.explain(err)
+		return r.checkDevice(ctx)
+	case outOfMemory:
+		r.shrink(slice)
+	}
+	first, second := batch.Halve(slice)
+	for _, half := range []*messages.Batch{first, second} {
+		part := into[:len(half.Rows)]
+		into = into[len(half.Rows):]
+		if err := r.retry(ctx, 1, c, half, part); err != nil {
+			if err := r.rescue(ctx, c, half, part, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (r *replica) shrink(slice *messages.Batch) {
+	cost := batch.Cost(slice)
+	half := max(1, (cost.Tokens+cost.Padding)/2)
+	if budget := r.budget.Load(); half < budget && r.budget.CompareAndSwap(budget, half) {
+		r.log.Warn("the device ran out of memory; slices are now smaller", zap.String("device", r.Device.Label), zap.Int64("slice_tokens", half))
+	}
+}
+
+func (r *replica) explain(err error) string {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Sprintf("the row alone took longer than --slice-timeout (%s): raise that, or lower --max-length", r.SliceTimeout)
+	case errors.Is(err, engine.ErrOutOfMemory):
+		return fmt.Sprintf("the row alone does not fit in the memory of %s: lower --max-length", r.Device.Label)
+	}
+	return err.Error()
+}
+
+// checkDevice runs a trivial row, so that a fault of the device is never blamed on a user's row.
+func (r *replica) checkDevice(ctx context.Context) error {
+	prepare, err := r.Model.For(messages.Options{}, false)
+	if err != nil {
+		prepare, err = r.Model.For(messages.Options{}, true)
+	}
+	var row batch.Row
+	if err == nil {
+		row, err = prepare("a", "a")
+	}
+	if err == nil {
+		trivial := batch.Cut(messages.Header{Rows: []int64{0}}, []batch.Row{row}, 1)[0]
+		err = r.retry(ctx, r.Lanes, &computation{}, trivial, nil)
+	}
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%s fails even on a one-word row: %w", r.Device.Label, err)
+	}
+	return ctx.Err()
+}

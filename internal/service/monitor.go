@@ -1,0 +1,89 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/stoker/stoker/jetstream"
+)
+
+// Monitor is a process's metrics and health.
+type Monitor struct {
+	registry *prometheus.Registry
+	labelled prometheus.Registerer
+	ready    atomic.Pointer[func() bool]
+
+	redeliveries, malformed atomic.Int64
+}
+
+// NewMonitor labels every metric with the model's name on the bus.
+func NewMonitor(model string) *Monitor {
+	m := &Monitor{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.labelled = prometheus.WrapRegistererWith(prometheus.Labels{"model": model}, m.registry)
+	m.counter("redeliveries_total", "Messages received that had been delivered before.", nil, count(&m.redeliveries))
+	m.counter("malformed_messages_total", "Messages dropped because they could not be decoded.", nil, count(&m.malformed))
+	return m
+}
+
+func count(n *atomic.Int64) func() float64 { return func() float64 { return float64(n.Load()) } }
+
+func (m *Monitor) counter(name, help string, labels prometheus.Labels, read func() float64) {
+	m.labelled.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{Namespace: "stoker", Name: name, Help: help, ConstLabels: labels}, read))
+}
+
+// Gauge adds a value that is read at each scrape.
+func (m *Monitor) Gauge(name, help string, labels prometheus.Labels, read func() float64) {
+	m.labelled.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: "stoker", Name: name, Help: help, ConstLabels: labels}, read))
+}
+
+// WatchQueue reports the depth of the queue that a service consumes.
+func (m *Monitor) WatchQueue(name string, queue *jetstream.Queue) {
+	m.Gauge("queue_depth", "Messages waiting or unacknowledged.", prometheus.Labels{"queue": name}, func() float64 {
+		depth, err := queue.Depth(context.Background())
+		if err != nil {
+			return math.NaN()
+		}
+		return float64(depth.Total())
+	})
+}
+
+// SetReady gives the test behind /readyz, which fails until it is set.
+func (m *Monitor) SetReady(ready func() bool) { m.ready.Store(&ready) }
+
+// Listen serves /metrics, /healthz, /readyz and, if asked, /debug/pprof until stop is called.
+func (m *Monitor) Listen(address string, profiles bool) (stop func(), err error) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if ready := m.ready.Load(); ready == nil || !(*ready)() {
+			http.Error(w, "the model is loading, or the broker is away", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	if profiles {
+		mux.HandleFunc("/debug/pprof/", pprof.Index)
+		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, errors.Join(errors.New("cannot serve --metrics; give a free address such as 127.0.0.1:9090"), err)
+	}
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = server.Serve(listener) }() // it ends only by stop
+	return func() { server.Close() }, nil
+}
