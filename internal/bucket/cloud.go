@@ -63,10 +63,10 @@ func connect(ctx context.Context, url string) (*cloud, error) {
 	root, key := split(url)
 	scheme, name, _ := strings.Cut(root, "://")
 	var dial func(ctx context.Context, c *cloud, name string) error
-	switch {
-	case scheme == "gs":
+	switch scheme {
+	case "gs":
 		dial = dialGCS
-	case scheme == "s3":
+	case "s3":
 		dial = dialS3
 	default:
 		return nil, fmt.Errorf("%s: %s:// is not supported; use a path, gs://bucket/key or s3://bucket/key", url, scheme)

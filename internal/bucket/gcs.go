@@ -12,6 +12,8 @@ import (
 	"gocloud.dev/blob"
 	"gocloud.dev/blob/gcsblob"
 	"google.golang.org/api/googleapi"
+
+	"github.com/stoker/stoker/internal/bucket/transfer"
 )
 
 const gcsChunkSize = 8 << 20
@@ -23,7 +25,7 @@ type gcs struct{}
 func dialGCS(ctx context.Context, c *cloud, name string) error {
 	c.provider = gcs{}
 	// The client refreshes its token with this context.
-	client, err := storage.NewClient(context.WithoutCancel(ctx), storage.WithJSONReads())
+	client, err := storage.NewClient(context.WithoutCancel(ctx))
 	if err != nil {
 		return c.badCredentials(err.Error())
 	}
@@ -61,12 +63,14 @@ func (gcs) upload(ctx context.Context, c *cloud, key string, metadata map[string
 			if as(&object) {
 				*object = (*object).Retryer(
 					storage.WithPolicy(storage.RetryAlways),
+					storage.WithErrorFunc(func(err error) bool { return transfer.Broken(err) || storage.ShouldRetry(err) }),
 					storage.WithMaxAttempts(retries.Attempts),
 					storage.WithBackoff(gax.Backoff{Initial: 2 * retries.Pause, Multiplier: 2}))
 			}
 			var writer *storage.Writer
 			if as(&writer) {
 				writer.ChunkTransferTimeout = uploadTimeout
+				writer.ChunkRetryDeadline = 2 * uploadTimeout // by default a slow chunk gets no second try
 			}
 			return nil
 		},

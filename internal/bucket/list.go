@@ -60,7 +60,7 @@ func Expand(ctx context.Context, pattern string) ([]Info, error) {
 	}
 	switch {
 	case len(g.found) > 0:
-		return slices.Compact(sorted(g.found)), nil
+		return sorted(g.found), nil
 	case literal.IsDir:
 		return nil, causeError{fs.ErrNotExist, fmt.Sprintf("the folder %s has no files (hidden ones are skipped)", pattern)}
 	}
@@ -157,7 +157,8 @@ func visible(entries []Info) []Info {
 	return slices.DeleteFunc(entries, func(e Info) bool { return hidden(e.Name) })
 }
 
+// sorted also drops repeats: a server may name a folder on two pages.
 func sorted(entries []Info) []Info {
 	slices.SortFunc(entries, func(a, b Info) int { return strings.Compare(a.Name, b.Name) })
-	return entries
+	return slices.Compact(entries)
 }

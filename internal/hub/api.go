@@ -25,6 +25,9 @@ var (
 	// apiRetries is brief, so that someone with no network hears of it soon.
 	apiRetries = transfer.Policy{Attempts: 4, Pause: 200 * time.Millisecond}
 
+	// transport's connections are closed after each piece of work, since a service loads its model once.
+	transport = http.DefaultTransport.(*http.Transport).Clone()
+
 	nextPage = regexp.MustCompile(`<([^>]+)>;\s*rel="next"`)
 
 	errUnreachable = errors.New("cannot reach the hub")
@@ -44,7 +47,7 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 		request = request.Clone(request.Context())
 		request.Header.Set("Authorization", "Bearer "+a.token)
 	}
-	return http.DefaultTransport.RoundTrip(request)
+	return transport.RoundTrip(request)
 }
 
 // get returns a successful reply, or an error that says what to do.

@@ -145,6 +145,7 @@ func (r *hubRepo) resolve(ctx context.Context) (string, *tree, error) {
 }
 
 func (r *hubRepo) ask(ctx context.Context, hurry bool) (commit string, t *tree, err error) {
+	defer transport.CloseIdleConnections()
 	switch {
 	case r.api.offline:
 		err = errOffline
@@ -172,6 +173,7 @@ func (r *hubRepo) ask(ctx context.Context, hurry bool) (commit string, t *tree, 
 
 // Fetch moves the cached branch only after a download, so that a failed one leaves the older commit usable.
 func (r *hubRepo) Fetch(ctx context.Context, names ...string) error {
+	defer transport.CloseIdleConnections()
 	if err := r.snapshot.Fetch(ctx, names...); needsNetwork(err) {
 		return r.notCached("a file of the model", err)
 	} else if err != nil {

@@ -72,14 +72,14 @@ func (s *snapshot) Fetch(ctx context.Context, names ...string) error {
 	return group.Wait()
 }
 
-func (f remoteFile) isAt(path string) bool {
+func hasSize(path string, size int64) bool {
 	info, err := os.Stat(path)
-	return err == nil && info.Size() == f.size
+	return err == nil && info.Size() == size
 }
 
 func (s *snapshot) fetch(ctx context.Context, name string) error {
 	file, link := s.files[name], filepath.Join(s.origin.Dir, name)
-	if file.isAt(link) {
+	if hasSize(link, file.size) {
 		return nil
 	}
 	for _, dir := range []string{s.blobDir, s.lockDir, filepath.Dir(link)} {
@@ -100,12 +100,12 @@ func (s *snapshot) fetch(ctx context.Context, name string) error {
 	if err != nil {
 		return fmt.Errorf("locking the cache: %w", err)
 	}
-	if file.isAt(link) {
+	if hasSize(link, file.size) {
 		return nil
 	}
 
 	blob := filepath.Join(s.blobDir, file.blob)
-	if !file.isAt(blob) {
+	if !hasSize(blob, file.size) {
 		err := file.download(ctx, blob, logger)
 		if errors.Is(err, errCorrupt) {
 			// What an earlier process left may have been the bad part.
@@ -119,7 +119,7 @@ func (s *snapshot) fetch(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if file.isAt(link) { // it dangled, or led to a damaged blob
+	if hasSize(link, file.size) { // it dangled, or led to a damaged blob
 		return nil
 	}
 	_ = os.Remove(link)
@@ -153,7 +153,7 @@ func (f remoteFile) download(ctx context.Context, blob string, logger *zap.Logge
 	if err == nil {
 		return os.Rename(partial.Name(), blob)
 	}
-	if errors.Is(err, errCorrupt) || (remoteFile{}).isAt(partial.Name()) {
+	if errors.Is(err, errCorrupt) || hasSize(partial.Name(), 0) {
 		_ = os.Remove(partial.Name()) // nothing to resume from
 	}
 	return err
