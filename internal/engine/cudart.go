@@ -14,11 +14,12 @@ static int (*deviceSynchronize)(void);
 static int (*getLastError)(void);
 static const char *(*getErrorString)(int);
 
-// The error is copied here, because dlerror belongs to the thread and a goroutine may change threads.
-static void *openLibrary(const char *path, char **error) {
-	void *library = dlopen(path, RTLD_LAZY);
-	if (!library) *error = strdup(dlerror());
-	return library;
+typedef struct { void *handle; char *reason; } opened;
+
+// The reason is copied here, because dlerror belongs to the thread and a goroutine may change threads.
+static opened openLibrary(const char *path) {
+	void *handle = dlopen(path, RTLD_LAZY);
+	return (opened){handle, handle ? NULL : strdup(dlerror())};
 }
 
 static int bindRuntime(void *library) {
@@ -57,14 +58,13 @@ import (
 func preload(paths []string) error {
 	for i, path := range paths {
 		name := C.CString(path)
-		var reason *C.char
-		library := C.openLibrary(name, &reason)
+		library := C.openLibrary(name)
 		C.free(unsafe.Pointer(name))
-		if library == nil {
-			defer C.free(unsafe.Pointer(reason))
-			return fmt.Errorf("cannot load %s: %s", path, C.GoString(reason))
+		if library.handle == nil {
+			defer C.free(unsafe.Pointer(library.reason))
+			return fmt.Errorf("cannot load %s: %s", path, C.GoString(library.reason))
 		}
-		if i == 0 && C.bindRuntime(library) == 0 {
+		if i == 0 && C.bindRuntime(library.handle) == 0 {
 			return fmt.Errorf("%s is not CUDA's runtime library", path)
 		}
 	}

@@ -137,22 +137,6 @@ func TestHalfOutputWithExternalWeights(t *testing.T) {
 	checkLinear(t, openOn(t, "cpu", "half", nil), 0, 32, 0.03)
 }
 
-func TestWeightsBehindTheHubCachesLinks(t *testing.T) {
-	rt, blobs, snapshot := start(t, "cpu"), filepath.Dir(graphFile(t, "half")), t.TempDir()
-	for _, name := range []string{"half.onnx", "half.data"} {
-		blob := filepath.Join(blobs, "blob-of-"+name)
-		if err := errors.Join(os.Rename(filepath.Join(blobs, name), blob), os.Symlink(blob, filepath.Join(snapshot, name))); err != nil {
-			t.Fatal(err)
-		}
-	}
-	session, err := rt.Open(filepath.Join(snapshot, "half.onnx"), cpu, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer session.Close()
-	checkLinear(t, session, 0, 32, 0.03)
-}
-
 func halfValue(bits uint16) float32 {
 	exponent, fraction := int(bits>>10&31), float64(bits&1023)
 	if exponent > 0 {

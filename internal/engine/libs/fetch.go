@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -113,7 +114,7 @@ func (f *Finder) download(ctx context.Context, w wheel, work string) (string, er
 	}
 	f.Logger.Info("fetching with pip, once", zap.String("package", w.name().project),
 		zap.String("version", w.name().version), zap.String("cache", f.cache()))
-	arguments := append(pip[1:], w.pipArguments(work)...)
+	arguments := slices.Concat(pip[1:], w.pipArguments(work))
 	cmd := exec.CommandContext(ctx, pip[0], append(arguments, "--quiet", "--no-cache-dir", "--no-input", "--disable-pip-version-check")...)
 	// pip's own temporary files go away with the work folder, even if it is killed.
 	cmd.Env = append(os.Environ(), "TMPDIR="+work, "PIP_REQUIRE_VIRTUALENV=0")
