@@ -50,6 +50,10 @@ func Open(ctx context.Context, source string, options Options) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
+	return read(ctx, repo, options)
+}
+
+func read(ctx context.Context, repo hub.Repo, options Options) (*Model, error) {
 	m := &Model{Origin: repo.Origin(), repo: repo}
 	if err := m.readConfigs(ctx); err != nil {
 		return nil, err

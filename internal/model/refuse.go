@@ -44,7 +44,7 @@ func (m *Model) cure() string {
 		from = shellWord(from)
 	}
 	return fmt.Sprintf(`Export it to ONNX, then add --onnx exported/model.onnx:
-    pip install optimum-onnx sentence-transformers
+    pip install 'optimum-onnx[onnxruntime]' sentence-transformers
     optimum-cli export onnx --model %s --library-name %s --task %s exported
 %s`, from, library, task, ownLayers)
 }

@@ -2,6 +2,7 @@ package task
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -20,7 +21,7 @@ var classify = definition{
 	bind:    bindClassify,
 }
 
-func bindClassify(m *model.Model, r *runner) (reader, error) {
+func bindClassify(_ context.Context, m *model.Model, r *runner) (reader, error) {
 	logits, labels, err := bindLogits(m, r, isRowLogits, "[rows, labels]")
 	if err != nil {
 		return nil, err

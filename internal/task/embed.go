@@ -2,6 +2,7 @@ package task
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -61,7 +62,7 @@ func (j *job) promptLength() int {
 	return len(j.encode("", "").IDs) - min(closingToken, j.tokenizer.SpecialTokens(false))
 }
 
-func bindEmbed(m *model.Model, r *runner) (reader, error) {
+func bindEmbed(ctx context.Context, m *model.Model, r *runner) (reader, error) {
 	vectors, err := pickVectors(m, r)
 	if err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func bindEmbed(m *model.Model, r *runner) (reader, error) {
 	r.meanPooledByDefault = !m.Sentence.HasModules && (!r.exported || vectors.perToken())
 	width, vectorOf := vectors.width(), func(row row) ([]float32, error) { return row.floats(vectors, row.from) }
 	if vectors.perToken() {
-		if vectorOf, err = newPooler(m, r, vectors); err != nil {
+		if vectorOf, err = newPooler(ctx, m, r, vectors); err != nil {
 			return nil, err
 		}
 		width = embeddingWidth(m, width)

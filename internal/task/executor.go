@@ -62,7 +62,7 @@ func Load(ctx context.Context, m *model.Model, config Config, open OpenFunc) (*E
 	if err := load(ctx, p, config, open); err != nil {
 		return nil, err
 	}
-	reader, err := p.task.bind(m, r)
+	reader, err := p.task.bind(ctx, m, r)
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot serve --task %s: %w", cmp.Or(m.ONNX, m.Source), p.task.name, err)
 	}

@@ -2,6 +2,7 @@ package task
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -71,7 +72,7 @@ func prepareNER(j *job) (prepareFunc, error) {
 	}, nil
 }
 
-func bindNER(m *model.Model, r *runner) (reader, error) {
+func bindNER(_ context.Context, m *model.Model, r *runner) (reader, error) {
 	logits, labels, err := bindLogits(m, r, (*output).perToken, "[rows, length, labels]")
 	if err != nil {
 		return nil, err

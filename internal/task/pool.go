@@ -1,6 +1,7 @@
 package task
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -10,10 +11,17 @@ import (
 )
 
 // newPooler applies the Pooling and Dense modules to an exported graph's token vectors. A built graph does so itself.
-func newPooler(m *model.Model, r *runner, tokens *output) (func(row) ([]float32, error), error) {
+func newPooler(ctx context.Context, m *model.Model, r *runner, tokens *output) (func(row) ([]float32, error), error) {
 	modes, width := m.Sentence.Pooling.Modes, tokens.width()
-	if len(m.Sentence.Dense) > 0 {
-		return nil, fmt.Errorf("its Dense module in %s is not in the graph", m.Sentence.Dense[0].Dir)
+	var layers []*dense
+	given := len(modes) * width
+	for _, module := range m.Sentence.Dense {
+		d, err := loadDense(ctx, module, given)
+		if err != nil {
+			return nil, fmt.Errorf("the Dense module in %s: %w", module.Dir, err)
+		}
+		layers, given = append(layers, d), d.Out
+		r.fingerprint = digest(r.fingerprint, d.digest, d.Activation, d.Bias, d.Residual)
 	}
 	return func(row row) ([]float32, error) {
 		vectors, err := row.floats(tokens, row.from)
@@ -24,6 +32,9 @@ func newPooler(m *model.Model, r *runner, tokens *output) (func(row) ([]float32,
 		first := min(row.in.prompt, len(vectors)/width)
 		for i, mode := range modes {
 			pool(pooled[i*width:][:width], mode, vectors[first*width:], first)
+		}
+		for _, d := range layers {
+			pooled = d.forward(pooled)
 		}
 		return pooled, finite(pooled)
 	}, nil

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/stoker/stoker/internal/model"
@@ -15,7 +16,7 @@ var raw = definition{
 	bind:    bindRaw,
 }
 
-func bindRaw(_ *model.Model, r *runner) (reader, error) {
+func bindRaw(_ context.Context, _ *model.Model, r *runner) (reader, error) {
 	var columns []messages.Column
 	for _, o := range r.outputs {
 		if o.unusable != nil {

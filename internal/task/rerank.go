@@ -2,6 +2,7 @@ package task
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/stoker/stoker/internal/graph"
@@ -21,7 +22,7 @@ var rerank = definition{
 	bind:      bindRerank,
 }
 
-func bindRerank(m *model.Model, r *runner) (reader, error) {
+func bindRerank(_ context.Context, m *model.Model, r *runner) (reader, error) {
 	if m.Sentence.Unsupported != nil {
 		return nil, m.Sentence.Unsupported
 	}

@@ -5,6 +5,7 @@
 package task
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,7 +37,7 @@ type definition struct {
 	// prepare makes the first half for a job.
 	prepare func(j *job) (prepareFunc, error)
 	// bind picks the outputs to read, at start-up.
-	bind func(m *model.Model, r *runner) (reader, error)
+	bind func(ctx context.Context, m *model.Model, r *runner) (reader, error)
 }
 
 type prepareFunc = func(text, pair string) (batch.Row, error)
