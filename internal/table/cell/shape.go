@@ -147,3 +147,6 @@ func FitsFloat(number string) bool {
 	f, err := strconv.ParseFloat(number, 64)
 	return err == nil && (f != 0 || digits == "") && len(digits)-strings.Count(digits, ".") <= 17
 }
+
+// AnyIntegers is the shape of 64-bit integers that have not been seen.
+func AnyIntegers() *Shape { return &Shape{Type: Integers, beyondFloat: true} }

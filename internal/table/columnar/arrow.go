@@ -1,0 +1,113 @@
+package columnar
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+
+	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
+)
+
+// Parquet has no time zones, durations, categories or index. Arrow and pandas note them in the
+// footer under these keys, and Arrow drops its note unless it lists exactly the file's columns.
+const (
+	arrowKey  = "ARROW:schema"
+	pandasKey = "pandas"
+)
+
+// The numbers of fields and types in Arrow's Message.fbs and Schema.fbs.
+const (
+	messageHeader                = 2
+	schemaFields, schemaMetadata = 1, 2
+	versionV5, headerSchema      = 4, 1
+
+	arrowInt, arrowFloat, arrowUTF8, arrowBool, arrowList, arrowStruct = 2, 3, 5, 6, 12, 13
+	arrowSingle, arrowDouble                                           = 1, 2
+)
+
+// carryNotes returns the footer notes for an output whose Parquet columns all have the same ones.
+func carryNotes(columns []Column, nodes []*node) map[string]string {
+	var from *Schema
+	carried := 0
+	for i, column := range columns {
+		in := column.Input
+		if !in.IsParquet() {
+			continue
+		}
+		if in.mixedNotes || (from != nil && in.schema != from) || nodes[i].name != in.node().name {
+			return nil
+		}
+		from = in.schema
+		carried++
+	}
+	if from == nil {
+		return nil
+	}
+	// What pandas noted about a dropped column could be taken for a result of the same name.
+	whole := carried == len(from.root.children)
+	notes := map[string]string{}
+	if whole && from.pandas != "" {
+		notes[pandasKey] = from.pandas
+	}
+	if note, ok := extendArrow(from, columns, nodes, whole); ok {
+		notes[arrowKey] = note
+	}
+	return notes
+}
+
+// extendArrow describes the output's columns. The input's are not decoded: offsets in a flatbuffer
+// are relative, so a new schema can point into a copy of the old one that follows it.
+func extendArrow(from *Schema, columns []Column, nodes []*node, withMetadata bool) (string, bool) {
+	const prefix = 8
+	framed, err := base64.StdEncoding.DecodeString(from.arrow)
+	if err != nil || len(framed) < prefix || int32(binary.LittleEndian.Uint32(framed)) != -1 {
+		return "", false
+	}
+	old := flatReader{data: framed[prefix:]}
+	oldSchema := old.field(old.follow(0), messageHeader)
+	oldFields := old.field(oldSchema, schemaFields)
+	if oldFields == 0 || old.read(oldFields, 4) != len(from.root.children) {
+		return "", false
+	}
+	fields := make(flatVector, len(columns))
+	for i, column := range columns {
+		if column.Input.IsParquet() {
+			fields[i] = flatOld(old.follow(oldFields + 4 + 4*column.Input.index))
+		} else {
+			fields[i] = arrowField(nodes[i])
+		}
+	}
+	schema := flatTable{nil, fields}
+	if metadata := old.field(oldSchema, schemaMetadata); metadata != 0 && withMetadata {
+		schema = append(schema, flatOld(metadata))
+	}
+	message := buildFlat(flatTable{versionV5, headerSchema, schema}, old.data)
+	framed = binary.LittleEndian.AppendUint32([]byte{0xff, 0xff, 0xff, 0xff}, uint32(len(message)))
+	return base64.StdEncoding.EncodeToString(append(framed, message...)), !old.failed
+}
+
+// arrowField describes a node that this package made.
+func arrowField(n *node) flatTable {
+	kind, details, children := arrowUTF8, flatTable{}, flatVector{}
+	switch integer, _ := n.logical().(*format.IntType); {
+	case n.typ == listType:
+		kind, children = arrowList, flatVector{arrowField(n.listItem())}
+	case !n.Leaf():
+		kind = arrowStruct
+		for _, child := range n.children {
+			children = append(children, arrowField(child))
+		}
+	case integer != nil && integer.IsSigned:
+		kind, details = arrowInt, flatTable{int(integer.BitWidth), 1}
+	case integer != nil:
+		kind, details = arrowInt, flatTable{int(integer.BitWidth), 0}
+	case n.typ.Kind() == parquet.Float:
+		kind, details = arrowFloat, flatTable{arrowSingle}
+	case n.typ.Kind() == parquet.Double:
+		kind, details = arrowFloat, flatTable{arrowDouble}
+	case n.typ.Kind() == parquet.Boolean:
+		kind = arrowBool
+	}
+	const nullable = 1
+	return flatTable{n.name, nullable, kind, details, nil, children}
+}
