@@ -1,23 +1,37 @@
 package tokenize
 
-import "github.com/sugarme/tokenizer"
+import (
+	"slices"
+
+	"github.com/sugarme/tokenizer"
+)
 
 // addedTokens finds the tokens that are never split, such as [MASK], in a text.
 type addedTokens struct {
-	trie    trie // spelling to index in tokens
-	tokens  []tokenizer.TokenConfig
-	starts  [256]bool
-	longest int // in bytes
+	spellings dictionary // to the index in tokens
+	tokens    []tokenizer.TokenConfig
+	starts    [256]bool
+	longest   int // in bytes
 }
 
-func (a *addedTokens) add(spelling string, tok tokenizer.TokenConfig) {
-	if spelling == "" {
-		return
+func newAddedTokens(tokens []tokenizer.TokenConfig) addedTokens {
+	a, indexes := addedTokens{tokens: tokens}, map[string]int{}
+	for i, tok := range tokens {
+		indexes[tok.Content], a.starts[tok.Content[0]] = i, true
+		a.longest = max(a.longest, len(tok.Content))
 	}
-	a.trie.put(spelling, int32(len(a.tokens)))
-	a.tokens = append(a.tokens, tok)
-	a.starts[spelling[0]] = true
-	a.longest = max(a.longest, len(spelling))
+	a.spellings = newDictionary(indexes)
+	return a
+}
+
+// overlap says that one token takes the spaces after it and another starts with a space.
+// Hugging Face then gives the same spaces to both.
+func (a *addedTokens) overlap() bool {
+	return slices.ContainsFunc(a.tokens, func(tok tokenizer.TokenConfig) bool { return tok.Rstrip }) &&
+		slices.ContainsFunc(a.tokens, func(tok tokenizer.TokenConfig) bool {
+			r, _ := runeAt(tok.Content, 0)
+			return is(r, space)
+		})
 }
 
 type match struct {
@@ -34,7 +48,10 @@ func find[T bytesOrString](a *addedTokens, text T, from, to int) (match, bool) {
 		if !a.starts[text[start]] {
 			continue
 		}
-		index, end := longestPrefix(&a.trie, text, start)
+		index, end := -1, 0
+		for longer, i := range prefixes(&a.spellings, text, start) {
+			index, end = i, longer
+		}
 		if index < 0 {
 			continue
 		}

@@ -127,7 +127,7 @@ func bareToken(content string) configuredToken {
 
 func useBertWords(t *Tokenizer, f *folder) {
 	t.normalizer = bertNormalizer(true, orTrue(f.settings.ChineseChars), orTrue(f.settings.LowerCase), f.settings.StripAccents)
-	t.splitter = splitter{next: nextBertWord}
+	t.splitter, t.idle = splitter{next: nextBertWord}, space|letter|number
 	f.model.unknown, f.model.subwordPrefix, f.model.maxWordRunes = f.specials.named["unk_token"].Content, "##", 100
 }
 
@@ -139,7 +139,7 @@ func useByteLevelWords(t *Tokenizer, f *folder) (prefixSpace bool) {
 }
 
 func useSentencePieceWords(t *Tokenizer, f *folder, unknownID int, prepend bool) (err error) {
-	t.splitter = metaspaceSplitter("▁", true, prepend)
+	t.splitter, t.idle = metaspaceSplitter("▁", true, prepend), space
 	f.model.unknownID = unknownID
 	if outer := f.definition.Normalizer; outer != nil {
 		for _, c := range append([]*component{outer}, outer.Normalizers...) {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/sugarme/tokenizer"
@@ -74,15 +73,15 @@ const (
 	kindWordPiece = "WordPiece"
 	kindBPE       = "BPE"
 	kindUnigram   = "Unigram"
-	// maxID keeps a damaged vocabulary from claiming gigabytes.
-	maxID = 1 << 24
+	// maxID fits the word cache, and keeps a damaged vocabulary from claiming gigabytes.
+	maxID = 1<<24 - 1
 )
 
 // modelSpec is a model's vocabulary and settings, from whichever files hold them.
 type modelSpec struct {
 	kind   string
-	names  []string       // by id
-	ids    map[string]int // not for Unigram
+	names  []string // by id
+	ids    map[string]int
 	merges [][2]string
 	scores []float64
 
@@ -95,9 +94,6 @@ type modelSpec struct {
 
 // id is a token's id, or -1.
 func (m *modelSpec) id(name string) int32 {
-	if m.kind == kindUnigram {
-		return int32(slices.Index(m.names, name))
-	}
 	if id, ok := m.ids[name]; ok {
 		return int32(id)
 	}
@@ -192,11 +188,13 @@ func (m *modelSpec) setMerges(merges []any) error {
 
 func (m *modelSpec) setScored(entries []any) error {
 	m.names, m.scores = make([]string, len(entries)), make([]float64, len(entries))
+	m.ids = make(map[string]int, len(entries))
 	for id, entry := range entries {
 		var ok bool
 		if m.names[id], m.scores[id], ok = asPair[float64](entry); !ok {
 			return errVocabulary
 		}
+		m.ids[m.names[id]] = id
 	}
 	return nil
 }

@@ -42,9 +42,14 @@ func (f form) decompose(edits []edit, text []byte) []edit {
 			edits = append(edits, edit{r: r, uses: 1})
 			continue
 		}
-		if listed := f.decomposed.Properties(parts).Decomposition(); listed != nil {
-			parts = listed
-		} else if is(r, letter) { // Hangul is computed, not listed
+		properties := f.decomposed.Properties(parts)
+		switch {
+		case properties.Decomposition() != nil:
+			parts = properties.Decomposition()
+		case properties.CCC() != 0:
+			edits = append(edits, edit{r, 1, properties.CCC()})
+			continue
+		default: // Hangul is computed, not listed
 			jamo = f.decomposed.Append(jamo[:0], parts...)
 			parts = jamo
 		}

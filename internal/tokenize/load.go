@@ -188,10 +188,7 @@ func lines(data []byte) (all []string) {
 }
 
 func (f *folder) addTokens() *addedVocabulary {
-	v := &addedVocabulary{model: f.model, tokens: map[string]tokenizer.TokenConfig{}, next: int64(len(f.model.names))}
-	if f.model.ids != nil {
-		v.next = int64(len(f.model.ids))
-	}
+	v := &addedVocabulary{model: f.model, tokens: map[string]tokenizer.TokenConfig{}, next: int64(max(len(f.model.ids), len(f.model.scores)))}
 	if f.class == nil {
 		for _, tok := range f.definition.AddedTokens {
 			v.add(tok)
@@ -233,14 +230,21 @@ func (f *folder) build() (t *Tokenizer, err error) {
 		return nil, err
 	}
 	t.names, t.marksSubwords = f.model.names, f.model.subwordPrefix != ""
+	var raw, normalized []tokenizer.TokenConfig
 	for _, tok := range added.inOrder() {
-		if tok.Normalized {
-			tok.Content = t.normalizer.apply(tok.Content)
-			t.normalizedTokens.add(tok.Content, tok)
-		} else {
-			t.rawTokens.add(tok.Content, tok)
+		if !tok.Normalized {
+			raw = append(raw, tok)
+		} else if tok.Content = t.normalizer.apply(tok.Content); tok.Content != "" {
+			normalized = append(normalized, tok)
 		}
 		t.names = withName(t.names, int(tok.Id), tok.Content)
+	}
+	t.rawTokens, t.normalizedTokens = newAddedTokens(raw), newAddedTokens(normalized)
+	if len(normalized) > 0 {
+		t.idle = 0 // one of them could be anywhere in a run
+	}
+	if t.rawTokens.overlap() || t.normalizedTokens.overlap() {
+		return nil, unsupported("added token", "rstrip beside tokens that start with a space")
 	}
 	// transformers writes 1e30 for no limit.
 	if limit := cmp.Or(f.settings.ModelMaxLength, f.settings.MaxLen); limit > 0 && limit < math.MaxInt32 {

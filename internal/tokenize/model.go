@@ -2,7 +2,6 @@ package tokenize
 
 import (
 	"hash/maphash"
-	"slices"
 	"sync/atomic"
 )
 
@@ -14,7 +13,7 @@ type piece struct {
 
 // A model cuts words into pieces. It is safe for concurrent use, given a workspace for each caller.
 type model interface {
-	// cut appends the pieces of a word, which is never empty, to work.pieces.
+	// cut puts the pieces of a word in work.pieces, which comes empty. The word never does.
 	cut(word []byte, work *workspace)
 	// fuses says whether neighbouring pieces with this id are one token.
 	fuses(id int32) bool
@@ -23,15 +22,13 @@ type model interface {
 // workspace is memory that a model reuses from word to word.
 type workspace struct {
 	pieces  []piece
+	key     []byte
 	symbols []symbol
 	queue   mergeQueue
 	paths   []path
 }
 
-const (
-	cacheSlots    = 1 << 17
-	maxCachedWord = 48 // bytes
-)
+const cacheSlots = 1 << 17
 
 // wordCache remembers the pieces of short words in a fixed number of slots, without locks.
 // A word has two slots to choose from, and evicts another when both are taken.
@@ -40,32 +37,39 @@ type wordCache struct {
 	slots [cacheSlots]atomic.Pointer[cachedWord]
 }
 
+// cachedWord is 112 bytes and holds no pointers, so it costs one allocation and the collector never reads it.
 type cachedWord struct {
-	hash   uint64
-	word   string
-	pieces []piece
+	length, count uint8
+	word          [46]byte
+	pieces        [16]uint32 // id<<8 | end
 }
 
-// pieces returns a slice that the caller must not change, and that is valid until work is used again.
+// pieces returns a slice that is valid until work is used again.
 func (c *wordCache) pieces(m model, word []byte, work *workspace) []piece {
 	work.pieces = work.pieces[:0]
-	if len(word) > maxCachedWord {
-		m.cut(word, work)
-		return work.pieces
-	}
-	hash := maphash.Bytes(c.seed, word)
 	var slot *atomic.Pointer[cachedWord]
+	var entry *cachedWord
+	hash := maphash.Bytes(c.seed, word)
 	for way := range uint64(2) {
 		slot = &c.slots[hash%cacheSlots^way]
-		entry := slot.Load()
-		if entry == nil {
+		if entry = slot.Load(); entry == nil {
 			break
 		}
-		if entry.hash == hash && entry.word == string(word) {
-			return entry.pieces
+		if string(entry.word[:entry.length]) == string(word) {
+			for _, packed := range entry.pieces[:entry.count] {
+				work.pieces = append(work.pieces, piece{int32(packed >> 8), int32(packed & 0xFF)})
+			}
+			return work.pieces
 		}
 	}
 	m.cut(word, work)
-	slot.Store(&cachedWord{hash, string(word), slices.Clone(work.pieces)})
+	if len(word) <= len(entry.word) && len(work.pieces) <= len(entry.pieces) {
+		entry = &cachedWord{length: uint8(len(word)), count: uint8(len(work.pieces))}
+		copy(entry.word[:], word)
+		for i, p := range work.pieces {
+			entry.pieces[i] = uint32(p.id)<<8 | uint32(p.end)
+		}
+		slot.Store(entry)
+	}
 	return work.pieces
 }

@@ -2,6 +2,7 @@ package tokenize
 
 import (
 	"math"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/rivo/uniseg"
@@ -81,6 +82,7 @@ func (s *scanner) scanFrom(text string, at int) []token {
 	s.advance(text[:at])
 	s.startSegment()
 	for at < len(text) && !s.full() {
+		at = s.passIdleRun(text, at)
 		// Reading as much again as is pending keeps an endless word from being scanned over and over.
 		end := chunkEnd(text, at+max(chunkBytes, len(s.pending)))
 		m, found := find(&s.rawTokens, text, at, end)
@@ -98,6 +100,38 @@ func (s *scanner) scanFrom(text string, at int) []token {
 		at = m.end
 	}
 	return s.tokens
+}
+
+// passIdleRun jumps over the middle of a long run that changes no token: spaces that the splitter drops, or letters
+// of a word that is already too long for WordPiece.
+func (s *scanner) passIdleRun(text string, at int) int {
+	const edge = longWordRemainder
+	if len(text)-at < longWordBytes {
+		return at
+	}
+	first, _ := runeAt(text, at)
+	kind := s.idle & (letter | number)
+	if is(first, space) {
+		kind = s.idle & space
+	}
+	end := at
+	for end < len(text) && !s.rawTokens.starts[text[end]] {
+		r, size := rune(text[end]), 1
+		if r >= utf8.RuneSelf {
+			r, size = utf8.DecodeRuneInString(text[end:])
+		}
+		if !is(r, kind) || is(r, control|punctuation|ideograph|nonspacingMark) {
+			break
+		}
+		end += size
+	}
+	if end-at < longWordBytes {
+		return at
+	}
+	head, tail := runeStart(text, at+edge), runeStart(text, end-edge)
+	s.feed(text[at:head], false)
+	s.advance(text[head:tail])
+	return tail
 }
 
 // full says whether enough is known to truncate. Added tokens at the limit count on, as they do for rankedLength.
@@ -225,7 +259,9 @@ func (s *scanner) emitWord(w word) {
 		s.words++
 	}
 	start := int32(0)
-	for i, p := range s.cache.pieces(s.model, text, &s.work) {
+	pieces := s.cache.pieces(s.model, text, &s.work)
+	s.tokens = slices.Grow(s.tokens, len(pieces))
+	for i, p := range pieces {
 		tok := token{id: p.id, word: s.words}
 		if s.tracking {
 			tok.span = Span{origin(start), origin(p.end-1) + 1}

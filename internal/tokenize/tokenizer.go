@@ -15,6 +15,7 @@ type Tokenizer struct {
 	normalizedTokens addedTokens // matched after it
 	normalizer       normalizer
 	splitter         splitter
+	idle             class // see passIdleRun
 	model            model
 	cache            *wordCache
 	layout           layout

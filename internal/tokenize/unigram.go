@@ -11,7 +11,7 @@ const unknownPenalty = 10
 
 // unigram cuts a word into the pieces whose scores have the highest sum.
 type unigram struct {
-	pieces       trie
+	pieces       dictionary
 	scores       []float64
 	unknown      int32
 	unknownScore float64
@@ -22,12 +22,7 @@ func newUnigram(spec *modelSpec) (model, error) {
 		return nil, errors.New("the Unigram model in tokenizer.json has no unk_id, so it would fail on any new character: " +
 			"train it with an unk_token")
 	}
-	u := &unigram{scores: spec.scores, unknown: int32(spec.unknownID), unknownScore: slices.Min(spec.scores) - unknownPenalty}
-	u.pieces.edges = make(map[uint64]trieNode, 2*len(spec.names))
-	for id, name := range spec.names {
-		u.pieces.put(name, int32(id))
-	}
-	return u, nil
+	return &unigram{newDictionary(spec.ids), spec.scores, int32(spec.unknownID), slices.Min(spec.scores) - unknownPenalty}, nil
 }
 
 func (u *unigram) fuses(id int32) bool { return id == u.unknown }
@@ -49,15 +44,9 @@ func (u *unigram) cut(word []byte, work *workspace) {
 	for start := 0; start < len(word); {
 		_, first := utf8.DecodeRune(word[start:])
 		known := false
-		for node, ok, end := (trieNode{}), true, start; end < len(word); {
-			r, size := utf8.DecodeRune(word[end:])
-			if node, ok = u.pieces.step(node, r); !ok {
-				break
-			}
-			if end += size; node.value >= 0 {
-				offer(start, end, node.value, u.scores[node.value])
-				known = known || end == start+first
-			}
+		for end, id := range prefixes(&u.pieces, word, start) {
+			offer(start, end, int32(id), u.scores[id])
+			known = known || end == start+first
 		}
 		if !known {
 			offer(start, start+first, u.unknown, u.unknownScore)

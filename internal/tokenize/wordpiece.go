@@ -2,19 +2,27 @@ package tokenize
 
 import (
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	sugarme "github.com/sugarme/tokenizer/model"
 	"github.com/sugarme/tokenizer/model/wordpiece"
 )
 
-// maxWordPieceRunes is the most that max_input_chars_per_word may be.
-const maxWordPieceRunes = 1000
+const (
+	// maxWordPieceRunes bounds max_input_chars_per_word.
+	maxWordPieceRunes = 1000
+	// shortWordBytes is the longest word that sugarme's model cuts. It formats a string for every substring that it
+	// tries, which is too slow for the long words of Thai or Hindi, where the cache helps least.
+	shortWordBytes = 6
+)
 
 type wordPiece struct {
 	inner    wordpiece.WordPiece
 	unknown  int32
 	maxRunes int
+	prefix   string
+	longest  map[rune]int // in bytes, of the entries that start with a character, their prefix aside
 }
 
 func newWordPiece(spec *modelSpec) (model, error) {
@@ -28,16 +36,48 @@ func newWordPiece(spec *modelSpec) (model, error) {
 	vocab := sugarme.Vocab(spec.ids)
 	inner := wordpiece.NewWordPieceBuilder().Vocab(&vocab).UnkToken(spec.unknown).
 		ContinuingSubwordPrefix(spec.subwordPrefix).MaxInputCharsPerWord(spec.maxWordRunes).Build()
-	return &wordPiece{inner, int32(unknown), spec.maxWordRunes}, nil
+	longest := map[rune]int{}
+	for _, name := range spec.names {
+		for _, text := range []string{name, strings.TrimPrefix(name, spec.subwordPrefix)} {
+			if r, _ := runeAt(text, 0); len(text) > longest[r] {
+				longest[r] = len(text)
+			}
+		}
+	}
+	return &wordPiece{inner, int32(unknown), spec.maxWordRunes, spec.subwordPrefix, longest}, nil
 }
 
 func (w *wordPiece) fuses(id int32) bool { return id == w.unknown }
 
 func (w *wordPiece) cut(word []byte, work *workspace) {
-	if len(word) > utf8.UTFMax*w.maxRunes {
-		work.pieces = append(work.pieces, piece{w.unknown, int32(len(word))})
-		return
+	if len(word) <= shortWordBytes {
+		w.cutShort(word, work)
+	} else if utf8.RuneCount(word) > w.maxRunes || !w.cutLong(word, work) {
+		work.pieces = append(work.pieces[:0], piece{w.unknown, int32(len(word))})
 	}
+}
+
+// cutLong takes the longest entry that fits, again and again, and says whether that covered the word.
+func (w *wordPiece) cutLong(word []byte, work *workspace) bool {
+	vocab, prefix := w.inner.GetVocab(), ""
+	for start, end := 0, 0; start < len(word); start, prefix = end, w.prefix {
+		first, _ := runeAt(word, start)
+		end = runeStart(word, min(start+w.longest[first], len(word)))
+		work.key = append(append(work.key[:0], prefix...), word[start:end]...)
+		for ; ; end = runeStart(word, end-1) {
+			if end == start {
+				return false
+			}
+			if id, ok := vocab[string(work.key[:len(prefix)+end-start])]; ok {
+				work.pieces = append(work.pieces, piece{int32(id), int32(end)})
+				break
+			}
+		}
+	}
+	return true
+}
+
+func (w *wordPiece) cutShort(word []byte, work *workspace) {
 	// Its only error is a missing unknown token, which newWordPiece rules out.
 	tokens, _ := w.inner.Tokenize(string(word))
 	end := 0

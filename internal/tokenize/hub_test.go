@@ -1,0 +1,42 @@
+package tokenize_test
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stoker/stoker/internal/hub"
+	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/internal/tokenize"
+)
+
+func TestHubModelsMatchReference(t *testing.T) {
+	testenv.NeedRealModels(t)
+	files, _ := filepath.Glob("testdata/digests/*--*.json")
+	if len(files) == 0 {
+		t.Fatal("no digests of hub models")
+	}
+	for _, file := range files {
+		name := strings.TrimSuffix(filepath.Base(file), ".json")
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			repo, err := hub.Open(t.Context(), strings.Replace(name, "--", "/", 1), hub.Options{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			for _, file := range repo.Files() {
+				if slices.Contains(tokenize.Files, file) {
+					if err := repo.Fetch(t.Context(), file); err != nil {
+						t.Fatal(err)
+					}
+				}
+			}
+			tok := load(t, repo.Origin().Dir)
+			checkDigests(t, tok, name, randomTexts)
+			for _, shared := range []string{"cases/tricky-text.jsonl", "data/text/multilingual.jsonl"} {
+				t.Run(filepath.Base(shared), func(t *testing.T) { checkDigests(t, tok, name, testenv.Shared(t, shared)) })
+			}
+		})
+	}
+}
