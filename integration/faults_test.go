@@ -1,0 +1,240 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/Shopify/toxiproxy/v2"
+	"github.com/rs/zerolog"
+
+	"github.com/stoker/stoker/internal/testenv"
+)
+
+const (
+	scenarioRows = 6000
+	batchDelay   = 40 * time.Millisecond
+)
+
+// scenario is a job in flight on two preprocessors and two workers.
+type scenario struct {
+	*fleet
+	input, output          string
+	job                    *process
+	preprocessors, workers [2]*process
+}
+
+func startScenario(f *fleet, input string) *scenario {
+	s := &scenario{fleet: f, input: input}
+	for i := range 2 {
+		s.startPreprocessor(i)
+		s.startWorker(i)
+	}
+	s.newJob()
+	s.midJob(s.job)
+	return s
+}
+
+func (s *scenario) startPreprocessor(i int) { s.preprocessors[i] = s.preprocessor("--batch-tokens=1500") }
+func (s *scenario) startWorker(i int)       { s.workers[i] = s.slowWorker(batchDelay) }
+func (s *scenario) startProducer()          { s.job = s.submit(s.input, "-o", s.output) }
+
+func (s *scenario) newJob() {
+	s.output = filepath.Join(s.t.TempDir(), "out.jsonl")
+	s.startProducer()
+}
+
+// pause is a real wait, since the fault is that time passes.
+func pause(p *process) {
+	p.signal(syscall.SIGSTOP)
+	time.Sleep(ackWait * 3 / 2)
+	p.signal(syscall.SIGCONT)
+}
+
+// faults each happen once in a scenario of their own, and again at random in the mix.
+var faults = []struct {
+	name  string
+	cause func(*scenario)
+}{
+	{"worker killed", func(s *scenario) { s.workers[0].kill(); s.startWorker(0) }},
+	{"worker stopped past the ack wait", func(s *scenario) { pause(s.workers[1]) }},
+	{"worker terminated", func(s *scenario) { s.workers[0].signal(syscall.SIGTERM); s.workers[0].exits(0); s.startWorker(0) }},
+	{"every worker gone and back", func(s *scenario) {
+		s.workers[0].kill()
+		s.workers[1].kill()
+		s.startWorker(0)
+		s.startWorker(1)
+	}},
+	{"preprocessors killed", func(s *scenario) {
+		for i := range 2 {
+			s.preprocessors[i].kill()
+			s.startPreprocessor(i)
+		}
+	}},
+	{"preprocessor stopped past the ack wait", func(s *scenario) { pause(s.preprocessors[0]) }},
+	{"producer killed", func(s *scenario) {
+		s.job.kill()
+		if _, err := os.Stat(s.output); err != nil { // or it had just finished
+			s.startProducer()
+		}
+	}},
+	{"producer stopped past the ack wait", func(s *scenario) { pause(s.job); pause(s.job); pause(s.job) }},
+	{"broker restarted", func(s *scenario) { s.broker.kill(); s.broker.start(s.t) }},
+	{"broker stopped past the ack wait", func(s *scenario) { pause(s.broker.process) }},
+	{"broker store deleted", func(s *scenario) {
+		s.broker.kill()
+		must(s.t, os.RemoveAll(s.broker.store))
+		s.broker.start(s.t)
+	}},
+	{"broker store rolled back", func(s *scenario) { s.rollBack("") }},
+	// The consumers then remember sequence numbers that their streams have not reached.
+	{"broker messages rolled back without their consumers", func(s *scenario) { s.rollBack("msgs") }},
+	{"malformed messages", func(s *scenario) {
+		streams := s.js.StreamNames(s.t.Context())
+		for stream := range streams.Name() {
+			run, ok := strings.CutPrefix(stream, "STOKER_RESULTS_")
+			if !ok {
+				continue
+			}
+			for i, junk := range []string{"", "not msgpack", "\x81\xa4rows\xdd\xff\xff\xff\xff", "\x82\xa7version\x01\xa4rows\x91\x01"} {
+				for _, prefix := range []string{"chunks.bert-embed", "batches.bert-embed", "results"} {
+					must(s.t, s.conn.Publish(fmt.Sprintf("stoker.%s.%s.junk-%d", prefix, run, i), []byte(junk)))
+				}
+			}
+		}
+	}},
+}
+
+// rollBack copies the broker's store, lets the job go on, and restarts the broker on the copy. With
+// a folder name, only that folder of each stream goes back.
+func (s *scenario) rollBack(folder string) {
+	saved := filepath.Join(s.t.TempDir(), "saved")
+	s.broker.kill()
+	must(s.t, os.CopyFS(saved, os.DirFS(s.broker.store)))
+	s.broker.start(s.t)
+	eventually(s.t, "the broker is back", func() bool { return s.queue("BATCHES").Name != "" })
+	from := s.queue("BATCHES").Delivered.Stream
+	eventually(s.t, "the job goes on", func() bool { return !s.job.running() || s.queue("BATCHES").Delivered.Stream > from+15 })
+	s.broker.signal(syscall.SIGINT)
+	<-s.broker.exited
+	parts := []string{saved}
+	if folder != "" {
+		parts, _ = filepath.Glob(filepath.Join(saved, "jetstream", "*", "streams", "STOKER_*", folder))
+	}
+	for _, part := range parts {
+		target := s.broker.store + strings.TrimPrefix(part, saved)
+		if _, err := os.Stat(target); err == nil {
+			must(s.t, os.RemoveAll(target))
+			must(s.t, os.Rename(part, target))
+		}
+	}
+	s.broker.start(s.t)
+}
+
+func (s *scenario) requireExact(want string) {
+	s.t.Helper()
+	s.job.exits(0)
+	requireSameOutput(s.t, s.output, want)
+	for _, service := range append(s.preprocessors[:], s.workers[:]...) {
+		if !service.running() {
+			s.t.Fatalf("%v has exited", service.cmd.Args)
+		}
+	}
+}
+
+// link is a toxiproxy between the roles and the broker.
+type link struct {
+	t *testing.T
+	*toxiproxy.Proxy
+}
+
+func (f *fleet) throughProxy() link {
+	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
+	proxy := toxiproxy.NewProxy(server, "nats", freeAddress(f.t), f.broker.address)
+	must(f.t, proxy.Start())
+	f.t.Cleanup(proxy.Stop)
+	f.url = "nats://" + proxy.Listen
+	return link{f.t, proxy}
+}
+
+func (l link) cut() {
+	l.Stop()
+	must(l.t, l.Start())
+}
+
+// suffer applies a toxic in both directions for longer than the ack wait.
+func (l link) suffer(kind, attributes string) {
+	for _, stream := range []string{"upstream", "downstream"} {
+		_, err := l.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type":%q,"stream":%q,"attributes":%s}`, kind, stream, attributes)))
+		must(l.t, err)
+	}
+	time.Sleep(ackWait * 3 / 2)
+	l.Toxics.ResetToxics(l.t.Context())
+}
+
+var linkFaults = []struct {
+	name  string
+	cause func(link)
+}{
+	{"connections cut", link.cut},
+	{"connections slow", func(l link) { l.suffer("latency", `{"latency":300,"jitter":200}`) }},
+	{"connections narrow", func(l link) { l.suffer("bandwidth", `{"rate":20}`) }},
+	{"connections silent", func(l link) { l.suffer("timeout", `{"timeout":0}`) }},
+}
+
+func TestTheOutputIsExactAfter(t *testing.T) {
+	t.Parallel()
+	input := writeRows(t, scenarioRows)
+	want := undisturbed(t, input, testenv.Tiny("bert-embed"))
+	for _, fault := range faults {
+		t.Run(fault.name, func(t *testing.T) {
+			t.Parallel()
+			s := startScenario(newFleet(t), input)
+			fault.cause(s)
+			s.requireExact(want)
+			s.awaitClean()
+		})
+	}
+	for _, fault := range linkFaults {
+		t.Run(fault.name, func(t *testing.T) {
+			t.Parallel()
+			f := newFleet(t)
+			link := f.throughProxy()
+			s := startScenario(f, input)
+			fault.cause(link)
+			s.requireExact(want)
+			s.awaitClean()
+		})
+	}
+	t.Run("a cluster loses its leader", func(t *testing.T) {
+		t.Parallel()
+		f, servers := newCluster(t)
+		s := startScenario(f, input)
+		stream, err := f.js.Stream(t.Context(), "STOKER_BATCHES_bert-embed")
+		must(t, err)
+		if info := stream.CachedInfo(); info.Config.Replicas != 3 {
+			t.Fatalf("the stream has %d replicas", info.Config.Replicas)
+		}
+		servers[stream.CachedInfo().Cluster.Leader].kill()
+		s.requireExact(want)
+	})
+}
+
+func newCluster(t *testing.T) (*fleet, map[string]*natsServer) {
+	routes := []string{freeAddress(t), freeAddress(t), freeAddress(t)}
+	servers := map[string]*natsServer{}
+	var urls []string
+	for i, route := range routes {
+		name := fmt.Sprint("n", i)
+		servers[name] = newServer(t, fmt.Sprintf("server_name: %s\ncluster { name: test, listen: %q, routes: [nats://%s] }",
+			name, route, strings.Join(routes, ", nats://")))
+		urls = append(urls, "nats://"+servers[name].address)
+	}
+	f := fleetAt(t, strings.Join(urls, ","))
+	f.flags = []string{"--replicas=3"}
+	return f, servers
+}

@@ -1,0 +1,76 @@
+// Command simworker is gpuworker with a device that can be made slow or deadly, for tests and
+// benchmarks. Everything else about it is the real service.
+package main
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/gpuworker"
+	"github.com/stoker/stoker/internal/model"
+	"github.com/stoker/stoker/internal/service"
+	"github.com/stoker/stoker/internal/task"
+	"github.com/stoker/stoker/messages"
+)
+
+type command struct {
+	cli.Role
+	gpuworker.Flags
+	Delay      time.Duration `help:"Sleep this long in each slice."`
+	TokenDelay time.Duration `help:"Sleep this long for each position in a slice."`
+	LateRow    int64         `default:"-1" help:"The first slice that holds this row sleeps for --late-by."`
+	LateBy     time.Duration
+	DeadlyRow  int64 `default:"-1" help:"Die on a slice that holds this row."`
+	Free       bool  `help:"Run the model on one row only, and give its outcome to every row."`
+	Copies     int   `default:"1" help:"Replicas to run."`
+}
+
+func main() { cli.Main("simworker", "A worker with a simulated device.", &command{}) }
+
+func (c *command) Run(p *cli.Program) error {
+	return c.Serve(p, "gpuworker", true, func(m *model.Model, config task.Config) (func(*service.Env) (cli.Runner, error), error) {
+		replicas, err := gpuworker.Load(p.Context, c.Flags, m, config)
+		if err != nil {
+			return nil, err
+		}
+		replicas[0].Model = &simulated{Model: replicas[0].Model, flags: c}
+		replicas = slices.Repeat(replicas[:1], c.Copies)
+		return func(env *service.Env) (cli.Runner, error) { return gpuworker.New(p.Context, env, replicas) }, nil
+	})
+}
+
+type simulated struct {
+	gpuworker.Model
+	flags   *command
+	wasLate atomic.Bool
+	outcome atomic.Pointer[messages.Outcome]
+}
+
+func (s *simulated) Run(ctx context.Context, slice *messages.Batch) ([]messages.Outcome, error) {
+	if slices.Contains(slice.Rows, s.flags.DeadlyRow) {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	}
+	shape := slice.Inputs[0].Tensor.Shape
+	pause := s.flags.Delay + s.flags.TokenDelay*time.Duration(shape[0]*shape[1])
+	if slices.Contains(slice.Rows, s.flags.LateRow) && !s.wasLate.Swap(true) {
+		pause += s.flags.LateBy
+	}
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(pause):
+	}
+	if outcome := s.outcome.Load(); outcome != nil {
+		return slices.Repeat([]messages.Outcome{*outcome}, len(slice.Rows)), nil
+	}
+	outcomes, err := s.Model.Run(ctx, slice)
+	if s.flags.Free && err == nil {
+		s.outcome.Store(&outcomes[0])
+	}
+	return outcomes, err
+}
