@@ -25,12 +25,13 @@ func (r *Reader) openDelimited(text *textio.Buffer, opts ReadOptions) error {
 	return nil
 }
 
-func (r *Reader) openLines(text *textio.Buffer) {
+func (r *Reader) openLines(text *textio.Buffer) error {
 	r.openGrid(grid.Header{Names: []string{grid.DefaultColumn}}, func() (grid.Row, error) {
 		number := text.Line()
 		line, err := text.TakeLine()
 		return grid.Row{Line: number, Cells: []cell.Value{{Text: line, Kind: cell.Text}}}, err
 	})
+	return text.FindLineEnd()
 }
 
 func (r *Reader) openGrid(found grid.Header, next func() (grid.Row, error)) {

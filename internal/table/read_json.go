@@ -34,14 +34,20 @@ func (r *Reader) openJSON(text *textio.Buffer, opts ReadOptions) error {
 	if err != nil {
 		return err
 	}
-	r.next = s.nextLine
-	if first == '[' {
+	r.next = s.nextValue
+	if s.inArray = first == '['; s.inArray {
 		text.Skip(1)
-		s.inArray, r.next = true, s.nextValue
-	} else if end, err := text.EndOfLine(0); err != nil {
+		return r.lookAhead(opts)
+	}
+	if err := text.FindLineEnd(); err != nil {
 		return err
-	} else if string(bytes.TrimSpace(text.Bytes()[:end])) == "{" {
-		r.next = s.nextValue
+	}
+	end, err := text.EndOfLine(0)
+	if err != nil {
+		return err
+	}
+	if string(bytes.TrimSpace(text.Bytes()[:end])) != "{" {
+		r.next = s.nextLine
 	}
 	return r.lookAhead(opts)
 }

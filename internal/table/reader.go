@@ -92,8 +92,7 @@ func Open(r io.Reader, opts ReadOptions) (*Reader, error) {
 		case JSONLines, JSONArray:
 			return reader.openJSON(text, opts)
 		case Lines:
-			reader.openLines(text)
-			return nil
+			return reader.openLines(text)
 		}
 		return fmt.Errorf("the format %q is not known: use %s", opts.Format, knownFormats)
 	})

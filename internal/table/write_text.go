@@ -108,6 +108,10 @@ func (e *delimitedEncoder) write(row *outputRow) error {
 	for _, text := range e.extras(row, new([4]string)) {
 		buf = e.appendText(buf, text)
 	}
+	// A row of bare separators would read as a blank line.
+	if len(buf)-len(e.buf) == len(slots)+len(e.added) {
+		buf = append(buf[:len(buf)-1], '"', '"', e.separator)
+	}
 	return e.endLine(buf[:len(buf)-1])
 }
 

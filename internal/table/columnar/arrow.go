@@ -19,6 +19,7 @@ const (
 const (
 	messageHeader                = 2
 	schemaFields, schemaMetadata = 1, 2
+	fieldDictionary              = 4
 	versionV5, headerSchema      = 4, 1
 
 	arrowInt, arrowFloat, arrowUTF8, arrowBool, arrowList, arrowStruct = 2, 3, 5, 6, 12, 13
@@ -55,24 +56,34 @@ func carryNotes(columns []Column, nodes []*node) map[string]string {
 	return notes
 }
 
+// openArrow finds the schema in Arrow's note and each column's field, or no fields.
+func (s *Schema) openArrow() (note *flatReader, schema int, fields []int) {
+	const prefix = 8
+	framed, err := base64.StdEncoding.DecodeString(s.arrow)
+	if err != nil || len(framed) < prefix || int32(binary.LittleEndian.Uint32(framed)) != -1 {
+		return nil, 0, nil
+	}
+	note = &flatReader{data: framed[prefix:]}
+	schema = note.field(note.follow(0), messageHeader)
+	if vector := note.field(schema, schemaFields); vector != 0 && note.read(vector, 4) == len(s.root.children) {
+		for i := range s.root.children {
+			fields = append(fields, note.follow(vector+4+4*i))
+		}
+	}
+	return note, schema, fields
+}
+
 // extendArrow describes the output's columns. The input's are not decoded: offsets in a flatbuffer
 // are relative, so a new schema can point into a copy of the old one that follows it.
 func extendArrow(from *Schema, columns []Column, nodes []*node, withMetadata bool) (string, bool) {
-	const prefix = 8
-	framed, err := base64.StdEncoding.DecodeString(from.arrow)
-	if err != nil || len(framed) < prefix || int32(binary.LittleEndian.Uint32(framed)) != -1 {
-		return "", false
-	}
-	old := flatReader{data: framed[prefix:]}
-	oldSchema := old.field(old.follow(0), messageHeader)
-	oldFields := old.field(oldSchema, schemaFields)
-	if oldFields == 0 || old.read(oldFields, 4) != len(from.root.children) {
+	old, oldSchema, oldFields := from.openArrow()
+	if oldFields == nil {
 		return "", false
 	}
 	fields := make(flatVector, len(columns))
 	for i, column := range columns {
 		if column.Input.IsParquet() {
-			fields[i] = flatOld(old.follow(oldFields + 4 + 4*column.Input.index))
+			fields[i] = flatOld(oldFields[column.Input.index])
 		} else {
 			fields[i] = arrowField(nodes[i])
 		}
@@ -82,7 +93,7 @@ func extendArrow(from *Schema, columns []Column, nodes []*node, withMetadata boo
 		schema = append(schema, flatOld(metadata))
 	}
 	message := buildFlat(flatTable{versionV5, headerSchema, schema}, old.data)
-	framed = binary.LittleEndian.AppendUint32([]byte{0xff, 0xff, 0xff, 0xff}, uint32(len(message)))
+	framed := binary.LittleEndian.AppendUint32([]byte{0xff, 0xff, 0xff, 0xff}, uint32(len(message)))
 	return base64.StdEncoding.EncodeToString(append(framed, message...)), !old.failed
 }
 

@@ -22,6 +22,8 @@ type node struct {
 	children   []*node
 	// leaves counts the leaf columns in the node.
 	leaves int
+	// categories is set for a categorical column from pandas or Arrow.
+	categories []parquet.Value
 }
 
 var (
@@ -77,8 +79,13 @@ func (n *node) Leaf() bool                        { return n.typ.PhysicalType() 
 func (n *node) GoType() reflect.Type              { return reflect.TypeFor[any]() }
 func (n *node) Value(reflect.Value) reflect.Value { return reflect.Value{} }
 
-// Encoding is the one that every reader knows.
-func (n *node) Encoding() encoding.Encoding { return &parquet.Plain }
+// Encoding keeps to those that every reader knows.
+func (n *node) Encoding() encoding.Encoding {
+	if n.categories != nil {
+		return &parquet.RLEDictionary
+	}
+	return &parquet.Plain
+}
 
 // Compression skips floats, on which it spends most of the time and saves nothing.
 func (n *node) Compression() compress.Codec {
@@ -89,6 +96,9 @@ func (n *node) Compression() compress.Codec {
 }
 
 func (n *node) Type() parquet.Type {
+	if n.categories != nil {
+		return &categoricalType{n.typ, n.categories}
+	}
 	if _, decimal := n.logical().(*format.DecimalType); n.Leaf() && n.typ.Kind() == parquet.ByteArray && !decimal {
 		return shortBoundsType{n.typ}
 	}

@@ -98,6 +98,9 @@ func Open(r io.ReaderAt, size int64) (reader *Reader, err error) {
 	}
 	schema.arrow, _ = file.Lookup(arrowKey)
 	schema.pandas, _ = file.Lookup(pandasKey)
+	if err := schema.readCategories(file.RowGroups()); err != nil {
+		return nil, err
+	}
 	return &Reader{Schema: schema, groups: file.RowGroups(), batch: make([]parquet.Row, readRows)}, nil
 }
 

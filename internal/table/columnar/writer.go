@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/stoker/stoker/messages"
 )
@@ -58,8 +59,10 @@ func NewWriter(out io.Writer, columns []Column, partial bool) (w *Writer, err er
 	if len(w.pending) > parquet.MaxColumnIndex {
 		return nil, fmt.Errorf("the output has %d columns, past the limit of %d for Parquet: pick some with --keep", len(w.pending), parquet.MaxColumnIndex)
 	}
+	root := group("schema", groupType, w.columns...)
+	root.repetition = format.Required
 	options := []parquet.WriterOption{
-		parquet.NewSchema("schema", group("schema", groupType, w.columns...)),
+		parquet.NewSchema(root.name, root),
 		parquet.DataPageVersion(1),
 		parquet.DataPageStatistics(false),
 		parquet.PageBufferSize(min(1<<20, max(groupBytes/4/len(w.pending), 4<<10))),

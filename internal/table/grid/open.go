@@ -26,12 +26,15 @@ type Options struct {
 
 // Open works out the separator and the header, and returns a scanner for the rows below it.
 func Open(text *textio.Buffer, opts Options) (*Scanner, Header, error) {
+	if err := text.FindLineEnd(); err != nil {
+		return nil, Header{}, err
+	}
 	if err := takeSeparatorHint(text, &opts); err != nil {
 		return nil, Header{}, err
 	}
-	best, err := sample(text, opts)
-	if err = cmp.Or(err, best.Doubt); err != nil {
-		return nil, Header{}, err
+	best := sample(text, opts)
+	if best.Doubt != nil {
+		return nil, Header{}, best.Doubt
 	}
 	scanner := &Scanner{dialect: best.dialect, text: text}
 	// Without a header, reading on meets either the fault that cut the sample short or the end.
@@ -45,7 +48,10 @@ func Open(text *textio.Buffer, opts Options) (*Scanner, Header, error) {
 		case best.Evidence == NoRows && !row.Blank() && !row.Empty():
 			return nil, Header{}, errors.New("the file's first rows have no header: start it with the columns' names")
 		}
-		scanner.width = len(row.Cells)
+		// Every output of ours has this column, and its quotes are never bare.
+		if !slices.Contains(best.Names, "error") {
+			scanner.bareWidth = len(row.Cells)
+		}
 	}
 	return scanner, best.Header, nil
 }
@@ -70,21 +76,22 @@ type reading struct {
 }
 
 // sample reads whole lines until it has enough of them to choose a reading.
-func sample(text *textio.Buffer, opts Options) (reading, error) {
+func sample(text *textio.Buffer, opts Options) reading {
 	size := 0
 	for lines := 1; ; lines++ {
 		end, err := text.EndOfLine(size)
 		if err != nil {
-			return reading{}, err
+			// The scan meets the same fault, and knows its line.
+			return choose(text, size, opts)
 		}
 		ended := end == len(text.Bytes())
 		size = min(end+1, len(text.Bytes()))
 		if ended || (lines > 2 && size >= sampleBytes) || lines > 10*SampleRows {
-			return choose(text, size, opts), nil
+			return choose(text, size, opts)
 		}
 		if opts.Pipe && bytes.IndexByte(text.Bytes()[size:], text.LineEnd) < 0 {
 			if r := choose(text, size, opts); r.below > 0 && r.Evidence != TopOfTable {
-				return r, nil
+				return r
 			}
 		}
 	}
@@ -121,7 +128,7 @@ func choose(text *textio.Buffer, size int, opts Options) reading {
 
 func (r *reading) paddedThroughout(rows []Row) bool {
 	// One or two sentences with a comma each are not yet a table.
-	if r.Evidence == TopOfTable && r.Titles > 0 && r.below < 3 {
+	if r.below == 0 || (r.Evidence == TopOfTable && r.Titles > 0 && r.below < 3) {
 		return false
 	}
 	return len(r.Names) > 1 && !slices.ContainsFunc(rows[r.Index:], func(row Row) bool { return row.tight })

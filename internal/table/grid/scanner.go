@@ -52,8 +52,8 @@ type dialect struct {
 type Scanner struct {
 	dialect
 	text *textio.Buffer
-	// width is the number of cells in the header, once that is known.
-	width int
+	// bareWidth is the number of cells in the header of a file that may have bare quotes.
+	bareWidth int
 	// end is the offset of the end of the last line that the current row has reached.
 	end   int
 	spans []span
@@ -173,8 +173,8 @@ func (s *Scanner) scanQuoted(open int, row *Row) (after int, ok bool, err error)
 // exactly the header's cells when quotes mean nothing.
 func (s *Scanner) areWholeRows(end, next int) bool {
 	data := s.text.Bytes()
-	whole := func(line []byte) bool { return bytes.Count(line, []byte{s.separator}) == s.width-1 }
-	return s.width > 1 && whole(data[:end]) && (end+1 >= len(data) || whole(data[end+1:next]))
+	whole := func(line []byte) bool { return bytes.Count(line, []byte{s.separator}) == s.bareWidth-1 }
+	return s.bareWidth > 1 && whole(data[:end]) && (end+1 >= len(data) || whole(data[end+1:next]))
 }
 
 func (s *Scanner) lineAt(offset int) int64 {

@@ -50,7 +50,9 @@ func (b *Buffer) Fill() error {
 	for b.err == nil {
 		held := len(b.window)
 		if held == cap(b.window) {
-			if size := min(max(bufferSize, 2*held), cell.MaxRowBytes+bufferSize); size > len(b.storage) || held < bufferSize/2 && len(b.storage) > bufferSize {
+			// The storage grows for a large row, and shrinks again after it.
+			size := min(max(bufferSize, 2*held), cell.MaxRowBytes+bufferSize)
+			if size > len(b.storage) || (size == bufferSize && len(b.storage) > size) {
 				b.storage = make([]byte, size)
 			}
 			b.window = b.storage[:copy(b.storage, b.window)]

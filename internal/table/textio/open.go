@@ -14,8 +14,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Open decodes r by its byte-order mark, else as the named encoding, else as UTF-8. It reads as
-// far as the end of the first line, which shows how lines end.
+// Open decodes r by its byte-order mark, else as the named encoding, else as UTF-8.
 func Open(r io.Reader, encodingName string) (*Buffer, error) {
 	name := cmp.Or(encodingName, "UTF-8")
 	decoder, err := Decoder(name)
@@ -23,7 +22,14 @@ func Open(r io.Reader, encodingName string) (*Buffer, error) {
 		return nil, err
 	}
 	b := &Buffer{LineEnd: '\n', source: transform.NewReader(r, decoder), encoding: name, line: 1}
-	return b, b.readFirstLine()
+	if _, err := b.Has(1); err != nil {
+		return nil, err
+	}
+	// UTF-16 without its mark is valid UTF-8, with a NUL beside each letter.
+	if bytes.IndexByte(b.window[:min(2, len(b.window))], 0) >= 0 {
+		return nil, b.notText(1)
+	}
+	return b, nil
 }
 
 // pythonNames are spellings that Python's users know and the WHATWG's list lacks.
@@ -59,8 +65,8 @@ func (s strict) Transform(dst, src []byte, atEOF bool) (nDst, nSrc int, err erro
 	return nDst, nSrc, err
 }
 
-// readFirstLine sets LineEnd to a carriage return if one alone ends the first line, as on old Macs.
-func (b *Buffer) readFirstLine() error {
+// FindLineEnd sets LineEnd to a carriage return if one alone ends the first line, as on old Macs.
+func (b *Buffer) FindLineEnd() error {
 	quoted, afterReturn := false, false
 	for at := 0; at < bufferSize; at++ {
 		if more, err := b.Has(at); !more {
@@ -79,9 +85,6 @@ func (b *Buffer) readFirstLine() error {
 			return nil
 		case c == '"':
 			quoted = !quoted
-		case c == 0 && at < 4:
-			// UTF-16 without its mark is valid UTF-8, with a NUL beside each letter.
-			return b.notText(1)
 		}
 	}
 	return nil
