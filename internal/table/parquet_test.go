@@ -34,11 +34,31 @@ func TestParquetFromOtherWriters(t *testing.T) {
 			_, before, _ := strings.Cut(openParquet(in.data).Schema().String(), "{")
 			_, after, _ := strings.Cut(openParquet(copied.data).Schema().String(), "{")
 			equal(t, strings.Replace(after, "\toptional binary error (STRING);\n", "", 1), before)
+			for _, chunk := range openParquet(copied.data).Metadata().RowGroups[0].Columns {
+				if chunk.MetaData.Type < 0 {
+					t.Errorf("%s has no physical type", chunk.MetaData.PathInSchema)
+				}
+			}
 
 			streamed := must(table.Open(strings.NewReader(in.data), table.ReadOptions{Format: format("parquet")}))
 			equal(t, len(must(drain(streamed))), strings.Count(want, "\n"))
 		})
 	}
+}
+
+func TestPandasNotesAndCategoriesAreCarried(t *testing.T) {
+	in := fixture("pandas")
+	file := openParquet(to(t, "parquet", in))
+	got, _ := file.Lookup("pandas")
+	want, _ := openParquet(in.data).Lookup("pandas")
+	if _, ok := file.Lookup("ARROW:schema"); !ok || got == "" || got != want {
+		t.Errorf("the footer has %v", file.Metadata().KeyValueMetadata)
+	}
+	pages := file.RowGroups()[0].ColumnChunks()[2].Pages()
+	defer pages.Close()
+	dictionary := must(pages.ReadPage()).Dictionary().Page().Data()
+	categories, _ := dictionary.ByteArray()
+	equal(t, string(categories), "SML")
 }
 
 func TestParquetText(t *testing.T) {

@@ -33,7 +33,9 @@ func jsonLines[T any](rows []T) input {
 
 func TestAnyTableSurvivesEachFormat(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		names := rapid.SliceOfNDistinct(awkward.Filter(func(s string) bool { return strings.TrimSpace(s) != "" }), 1, 5, rapid.ID).Draw(t, "names")
+		// A file that starts with a NUL is refused, as UTF-16 without its mark.
+		isName := func(s string) bool { return strings.TrimSpace(s) != "" && !strings.Contains(s, "\x00") }
+		names := rapid.SliceOfNDistinct(awkward.Filter(isName), 1, 5, rapid.ID).Draw(t, "names")
 		rows := rapid.SliceOfN(rapid.SliceOfN(awkward, len(names), len(names)), 1, 8).Draw(t, "rows")
 		var data strings.Builder
 		for _, row := range rows {

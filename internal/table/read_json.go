@@ -82,7 +82,7 @@ func (r *Reader) lookAhead(opts ReadOptions) error {
 
 type jsonSource struct {
 	text *textio.Buffer
-	// inArray is set between the brackets of a JSON array, and started after its first item.
+	// inArray is set between the brackets of a JSON array, and started after the first row.
 	inArray, started, ended bool
 	// headers is keyed by a row's keys as it spells them, one after another.
 	headers map[string]*header
@@ -103,7 +103,12 @@ func (s *jsonSource) nextLine() (*Record, error) {
 			continue
 		}
 		rec, err := s.parse(line, number)
-		if err != nil {
+		switch {
+		case err == nil:
+			s.started = true
+		case !s.started && (line == "[" || line == "{"):
+			return nil, fmt.Errorf("line %d starts indented JSON, and the lines above it are not JSON: remove them", number)
+		default:
 			rec = &Record{header: noKeys, line: number, err: err}
 		}
 		return rec, nil

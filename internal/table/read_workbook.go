@@ -86,10 +86,13 @@ func (s *sheetStart) body() func() (grid.Row, error) {
 	width := len(s.header.Names)
 	s.header.Names, table = s.header.Names[margin:], table[min(1, len(table)):]
 	return func() (row grid.Row, err error) {
-		if len(table) > 0 {
-			row, table = table[0], table[1:]
-		} else if row, err = s.Next(); err != nil {
-			return row, err
+		// An empty row is a sheet's blank line, which counts only in a table of one column.
+		for more := true; more; more = row.Empty() && width-margin > 1 {
+			if len(table) > 0 {
+				row, table = table[0], table[1:]
+			} else if row, err = s.Next(); err != nil {
+				return row, err
+			}
 		}
 		// The margin moves to the end, where a value in it is reported as left over.
 		cells := padded(row.Cells, width)

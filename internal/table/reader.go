@@ -144,16 +144,16 @@ func (r *Reader) Next() (*Record, error) {
 
 // Survey uses up a Reader that has given no rows yet, to learn every key and type of a JSON input
 // before it is opened again for the job. JSON Lines output needs only to know which names clash,
-// so for that it stops after 256 MB.
+// so for that it stops after 256 MB. The layout is for a [Writer] of the given format.
 func (r *Reader) Survey(output Format) (*Layout, error) {
 	if !r.layout.partial {
 		return r.layout, nil
 	}
 	layout := newJSONLayout(r.layout.name)
+	layout.partial = false
 	for size := 0; output.Kind != JSONLines || size < 4*cell.MaxRowBytes; {
 		rec, err := r.Next()
 		if errors.Is(err, io.EOF) {
-			layout.partial = false
 			break
 		}
 		if err == nil {

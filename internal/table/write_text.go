@@ -89,7 +89,7 @@ func (e *delimitedEncoder) write(row *outputRow) error {
 	}
 	buf := e.buf
 	for _, slot := range slots {
-		if v := row.cell(slot); v.IsText() {
+		if v := row.cell(slot); v.IsText() || (v.Kind == cell.Spelled && v.Text != "-Infinity") {
 			buf = e.appendText(buf, v.Plain())
 		} else {
 			buf = e.appendCell(buf, v.Text)

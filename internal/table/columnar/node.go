@@ -9,6 +9,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/compress"
+	"github.com/parquet-go/parquet-go/deprecated"
 	"github.com/parquet-go/parquet-go/encoding"
 	"github.com/parquet-go/parquet-go/format"
 )
@@ -96,13 +97,25 @@ func (n *node) Compression() compress.Codec {
 }
 
 func (n *node) Type() parquet.Type {
-	if n.categories != nil {
+	_, decimal := n.logical().(*format.DecimalType)
+	_, null := n.logical().(*format.NullType)
+	switch {
+	case null:
+		return nullType{parquet.Int32Type}
+	case n.categories != nil:
 		return &categoricalType{n.typ, n.categories}
-	}
-	if _, decimal := n.logical().(*format.DecimalType); n.Leaf() && n.typ.Kind() == parquet.ByteArray && !decimal {
+	case n.Leaf() && n.typ.Kind() == parquet.ByteArray && !decimal:
 		return shortBoundsType{n.typ}
 	}
 	return n.typ
+}
+
+// nullType replaces the library's own, whose column chunks name no physical type: DuckDB refuses those.
+type nullType struct{ parquet.Type }
+
+func (nullType) ConvertedType() *deprecated.ConvertedType { return nil }
+func (nullType) LogicalType() *format.LogicalType {
+	return &format.LogicalType{Value: new(format.NullType)}
 }
 
 func (n *node) Fields() []parquet.Field {

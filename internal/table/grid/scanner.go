@@ -103,7 +103,7 @@ func (s *Scanner) scanCell(at int, row *Row) (int, error) {
 	if s.padded && at > 0 && at < len(line) {
 		if line[at] == ' ' {
 			at++
-		} else if line[at] != '\r' {
+		} else if line[at] != '\r' && line[at] != '"' {
 			row.tight = true
 		}
 	}
