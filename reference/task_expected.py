@@ -96,6 +96,9 @@ def tiny_cases() -> Iterator[Row]:
     yield case("st-new-cross", "rerank", prompt_name="query", max_length=21)
     named = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
     yield case("bert-rerank", "rerank", "old-key", {"config.json": named})
+    untyped: Row = {"model_input_names": ["input_ids", "attention_mask"], "tokenizer_class": "TokenizersBackend"}
+    for key, value in untyped.items():
+        yield case("bert-rerank", "rerank", key, {"tokenizer_config.json": {key: value}})
 
 
 def edited(model: str, edits: Row, folder: Path) -> str:

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -126,6 +127,19 @@ func NumberedLabels(count int) []string {
 		labels[i] = "LABEL_" + strconv.Itoa(i)
 	}
 	return labels
+}
+
+// readTokenTypes says whether the tokenizer hands its token types to the model. If not, the model was trained on zeros.
+func readTokenTypes(dir string) (bool, error) {
+	var file struct {
+		Class  string   `json:"tokenizer_class"`
+		Inputs []string `json:"model_input_names"`
+	}
+	_, err := readJSON(filepath.Join(dir, "tokenizer_config.json"), &file)
+	if file.Inputs != nil {
+		return slices.Contains(file.Inputs, graph.TokenTypeIDs), err
+	}
+	return file.Class != "TokenizersBackend", err
 }
 
 // readJSON returns the file's bytes, which are nil if there is no such file.

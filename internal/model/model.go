@@ -37,6 +37,8 @@ type Model struct {
 	ONNX     string
 	Config   Config
 	Sentence Sentence
+	// TokenTypes is false if the model reads zeros whatever types the tokenizer's template gives.
+	TokenTypes bool
 
 	repo hub.Repo
 	// encoder is EncoderDir as the repository names it.
@@ -93,10 +95,11 @@ func (m *Model) readConfigs(ctx context.Context) error {
 	if err := m.fetchAny(ctx, "", names...); err != nil {
 		return err
 	}
-	var configErr error
+	var configErr, typesErr error
 	m.Config, configErr = readConfig(m.EncoderDir)
 	m.Sentence, err = readSentence(m.Dir, m.EncoderDir, modules)
-	return errors.Join(configErr, err)
+	m.TokenTypes, typesErr = readTokenTypes(m.EncoderDir)
+	return errors.Join(configErr, err, typesErr)
 }
 
 // unbuildable says why stoker cannot build the graph from a checkpoint, or is nil if the configs give no reason.

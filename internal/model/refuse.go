@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -15,27 +16,29 @@ var exportTasks = map[graph.Head]string{
 	graph.Token:     "token-classification",
 }
 
-const ownLayers = "A model with layers of your own is exported from PyTorch, as docs/custom-head.md shows."
-
 // Refuse is the error for a checkpoint that stoker cannot run: the reason, and how to get a graph that it can.
 func (m *Model) Refuse(reason error) error {
-	return fmt.Errorf("cannot run %s: %w\n%s", m.Source, reason, m.cure())
+	return fmt.Errorf("cannot run %s: %w\n%s", m.Source, reason, m.cure(reason))
 }
 
-func (m *Model) cure() string {
+func (m *Model) cure(reason error) string {
 	if graphs := m.graphs(); len(graphs) > 0 {
 		return "To run a graph that comes with it, add --onnx and one of: " + strings.Join(graphs, ", ")
 	}
 	task, library, from := exportTasks[m.Config.Head], "transformers", m.Source
 	switch {
-	case m.Sentence.Unsupported != nil:
+	case errors.Is(reason, graph.ErrUnusedWeights), errors.Is(reason, graph.ErrMissingWeights):
+		task = "" // optimum would drop the unused weights, or make up the missing ones.
+	case m.Sentence.Unsupported != nil && !m.Sentence.CrossEncoder:
 		task, library = exportTasks[graph.Embedding], "sentence_transformers"
+	case m.Sentence.Unsupported != nil:
+		task = ""
 	case strings.HasSuffix(m.Config.Class, "ForQuestionAnswering"):
 		task = "question-answering"
-	case task == "":
-		return "Export it to ONNX, and name the file with --onnx. " + ownLayers
 	}
 	switch {
+	case task == "":
+		return "Export it to ONNX from PyTorch, as docs/custom-head.md shows, and name the file with --onnx."
 	case bucket.IsURL(from):
 		from = "A_LOCAL_COPY"
 	case m.Revision != "":
@@ -46,7 +49,7 @@ func (m *Model) cure() string {
 	return fmt.Sprintf(`Export it to ONNX, then add --onnx exported/model.onnx:
     pip install 'optimum-onnx[onnxruntime]' sentence-transformers
     optimum-cli export onnx --model %s --library-name %s --task %s exported
-%s`, from, library, task, ownLayers)
+If you added layers of your own, export it from PyTorch instead, as docs/custom-head.md shows.`, from, library, task)
 }
 
 var plainWord = regexp.MustCompile(`^[\w./-]+$`)

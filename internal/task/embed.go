@@ -14,9 +14,11 @@ import (
 )
 
 var embed = definition{
-	name:    "embed",
-	head:    graph.Embedding,
-	suits:   func(m *model.Model) bool { return m.Config.Head == graph.Embedding },
+	name: "embed",
+	head: graph.Embedding,
+	suits: func(m *model.Model) bool {
+		return m.Config.Head == graph.Embedding || (m.Sentence.HasModules && !m.Sentence.CrossEncoder)
+	},
 	flags:   append([]string{"--[no-]normalize", "--dimensions"}, textFlags...),
 	prepare: prepareEmbed,
 	bind:    bindEmbed,
@@ -77,7 +79,7 @@ func bindEmbed(ctx context.Context, m *model.Model, r *runner) (reader, error) {
 		width = embeddingWidth(m, width)
 	}
 	pooledInside := r.exported && vectors.perRow()
-	normalized := m.Sentence.Normalize || (pooledInside && vectors.unitLength)
+	normalized := (m.Sentence.Normalize && m.Sentence.Unsupported == nil) || (pooledInside && vectors.unitLength)
 	columns := []messages.Column{{Name: "embedding", Type: messages.TensorColumn, DType: messages.Float32, Rank: 1}}
 
 	return func(j *job) ([]messages.Column, decodeFunc, error) {
@@ -123,6 +125,8 @@ func pickVectors(m *model.Model, r *runner) (*output, error) {
 		return nil, fmt.Errorf("%w, and %w", s.Unsupported, r.lacks("an output named sentence_embedding instead"))
 	case perToken != nil && s.Unsupported == nil && (s.HasModules || perRow == nil):
 		return perToken, nil
+	case perRow != nil && s.HasModules && s.Unsupported == nil && m.Config.Width > 0 && perRow.width() != embeddingWidth(m, m.Config.Width):
+		return nil, fmt.Errorf("modules.json makes %d values, and the output is %v: export the model again", embeddingWidth(m, m.Config.Width), perRow)
 	case perRow != nil:
 		return perRow, nil
 	}

@@ -68,7 +68,7 @@ func Load(ctx context.Context, m *model.Model, config Config, open OpenFunc) (*E
 	}
 	if r.meanPooledByDefault {
 		config.Logger.Warn("the model has no modules.json, so its token vectors are mean-pooled, and not normalized unless a job asks",
-			zap.String("model", m.Source))
+			zap.String("model", m.Source), zap.String("graph", r.file))
 	}
 	if r.exported {
 		r.warnOfPadding(config.Logger, config.CUDA)
@@ -96,6 +96,8 @@ func (r *runner) loadBuilt(ctx context.Context, p *Preparer, config Config, open
 	}
 	built, err := graph.Build(ctx, request)
 	switch {
+	case errors.Is(err, graph.ErrUnusedWeights) && m.Config.Class == "":
+		return m.Refuse(fmt.Errorf("%w. Its config.json names no class: if it is a classifier, pass --task classify or --task ner", err))
 	case errors.Is(err, graph.ErrUnusedWeights) && p.task.head != m.Config.Head:
 		return fmt.Errorf("%s cannot serve --task %s: %w. It was saved as %s: leave out --task", m.Source, p.task.name, err, m.Config.Class)
 	case errors.Is(err, graph.ErrUnusedWeights), errors.Is(err, graph.ErrUnsupported), errors.Is(err, graph.ErrMissingWeights):

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/stoker/stoker/internal/testenv"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -29,7 +30,9 @@ func TestModelsThatWouldBeWrongAreRefused(t *testing.T) {
 		"the other head":   {setup{source: "bert-classify", task: "ner"}, []string{"no trained head"}},
 		"no head, no name": {setup{source: "bert-embed", task: "ner", edits: config(object{"architectures": nil})}, []string{"no trained head"}},
 		"dropped head":     {setup{source: "bert-classify", task: "embed"}, []string{"classifier", "leave out --task"}},
-		"undeclared head":  {setup{source: "bert-ner", edits: config(object{"architectures": []string{"BertModel"}})}, []string{"classifier", "custom-head.md"}},
+		"undeclared head":  {setup{source: "bert-ner", edits: config(object{"architectures": []string{"BertModel"}})}, []string{"classifier", "Export it to ONNX from PyTorch"}},
+		"unnamed head":     {setup{source: "bert-ner", edits: config(object{"architectures": nil})}, []string{"--task ner"}},
+		"other width":      {setup{source: "st-old", onnx: testenv.Tiny("onnx-odd/pooled.onnx")}, []string{"modules.json makes 12 values"}},
 		"raw, no graph":    {setup{source: "bert-embed", task: "raw"}, []string{"needs an ONNX graph", "optimum-cli"}},
 		"rerank of three":  {setup{source: "bert-classify", task: "rerank"}, []string{"3 labels", "--task classify"}},
 		"own activation":   {setup{source: "st-new-cross", edits: edits{"config_sentence_transformers.json": object{"activation_fn": "mine.Sigmoid"}}}, []string{"mine.Sigmoid"}},
@@ -42,7 +45,7 @@ func TestModelsThatWouldBeWrongAreRefused(t *testing.T) {
 		"vectors to tag":   {setup{source: "onnx-embed", task: "ner"}, []string{"needs logits"}},
 		"too few labels":   {setup{source: "onnx-classify", edits: config(object{"id2label": object{"0": "a", "1": "b"}})}, []string{"2 labels", "id2label"}},
 		"other precision":  {setup{source: "onnx-classify", precision: "int8"}, []string{"as it was exported, in fp32"}},
-		"unknown pooling":  {setup{source: "st-new", onnx: "../../testdata/models/onnx-embed/onnx/model.onnx", edits: edits{"1_Pooling/config.json": object{"pooling_mode": "median"}}}, []string{"median", "sentence_embedding"}},
+		"unknown pooling":  {setup{source: "st-new", onnx: testenv.Tiny("onnx-embed/onnx/model.onnx"), edits: edits{"1_Pooling/config.json": object{"pooling_mode": "median"}}}, []string{"median", "sentence_embedding"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := c.try(t)

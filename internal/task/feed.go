@@ -12,7 +12,7 @@ import (
 
 // tokens are the entries of a slice: one for each row, or for each window of a row.
 type tokens struct {
-	// ids and types are [entries, width]. types is nil for single texts.
+	// ids and types are [entries, width]. types is nil if all are zero.
 	ids, types []int32
 	width      int
 	lengths    []int

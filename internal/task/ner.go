@@ -62,13 +62,9 @@ func prepareNER(j *job) (prepareFunc, error) {
 		if err != nil {
 			return batch.Row{}, err
 		}
-		ids := make([][]int32, len(windows))
-		for i, window := range windows {
-			if ids[i] = window.IDs; len(window.IDs) == 0 {
-				return batch.Row{}, errNoTokens
-			}
-		}
-		return batch.Row{Sequences: []batch.Sequence{{Name: graph.InputIDs, Windows: ids}}, Extra: j.encodeSpans(text, windows)}, nil
+		row, err := j.row(windows...)
+		row.Extra = j.encodeSpans(text, windows)
+		return row, err
 	}, nil
 }
 

@@ -40,7 +40,7 @@ func NewPreparer(m *model.Model, task string) (*Preparer, error) {
 	const usualMaxLength = 512
 	maxLength := cmp.Or(s.MaxLength, tokenizer.ModelMaxLength(), m.Config.Positions, usualMaxLength)
 	maxLength = min(maxLength, cmp.Or(m.Config.Positions, maxLength))
-	fingerprint := digest(definition.name, tokenizer.Fingerprint(), maxLength, s.LowerCase, s.Prompts, s.DefaultPrompt)
+	fingerprint := digest(definition.name, tokenizer.Fingerprint(), maxLength, m.TokenTypes, s.LowerCase, s.Prompts, s.DefaultPrompt)
 	return &Preparer{m, definition, tokenizer, maxLength, fingerprint}, nil
 }
 
@@ -127,8 +127,6 @@ func (j *job) settlePrefix() error {
 	return nil
 }
 
-var errNoTokens = errors.New("the text has no tokens, and this model's tokenizer adds none")
-
 // prepareText is the first half of every task that reads one window of a text or of a pair.
 func prepareText(j *job) (prepareFunc, error) {
 	return func(text, pair string) (batch.Row, error) {
@@ -136,15 +134,31 @@ func prepareText(j *job) (prepareFunc, error) {
 		if encoding.Truncated && j.Long == "error" {
 			return batch.Row{}, fmt.Errorf("the text is longer than the limit of %d tokens (--long error)", j.MaxLength)
 		}
-		if len(encoding.IDs) == 0 {
-			return batch.Row{}, errNoTokens
-		}
-		sequences := []batch.Sequence{{Name: graph.InputIDs, Windows: [][]int32{encoding.IDs}}}
-		if j.pairs {
-			sequences = append(sequences, batch.Sequence{Name: graph.TokenTypeIDs, Windows: [][]int32{encoding.TypeIDs}})
-		}
-		return batch.Row{Sequences: sequences, Truncated: encoding.Truncated}, nil
+		return j.row(encoding)
 	}, nil
+}
+
+var errNoTokens = errors.New("the text has no tokens, and this model's tokenizer adds none")
+
+// row makes a row of one or more windows. Token types travel only if the tokenizer gives them, which it does for all
+// of a job's rows or for none.
+func (j *job) row(windows ...tokenize.Encoding) (batch.Row, error) {
+	if len(windows[0].IDs) == 0 {
+		return batch.Row{}, errNoTokens
+	}
+	ids := make([][]int32, len(windows))
+	for i := range windows {
+		ids[i] = windows[i].IDs
+	}
+	row := batch.Row{Sequences: []batch.Sequence{{Name: graph.InputIDs, Windows: ids}}, Truncated: len(windows) == 1 && windows[0].Truncated}
+	if j.model.TokenTypes && windows[0].TypeIDs != nil {
+		types := make([][]int32, len(windows))
+		for i := range windows {
+			types[i] = windows[i].TypeIDs
+		}
+		row.Sequences = append(row.Sequences, batch.Sequence{Name: graph.TokenTypeIDs, Windows: types})
+	}
+	return row, nil
 }
 
 func (j *job) encode(text, pair string) tokenize.Encoding {
