@@ -16,7 +16,6 @@ const (
 	rowOverhead = 200
 	// valueOverhead is about what a decoded value takes beyond its encoded size.
 	valueOverhead = 100
-	maxHeldBytes  = 32 << 20
 )
 
 // slot is a row between Send and Next.
@@ -48,6 +47,8 @@ const (
 type ledger struct {
 	window     int64
 	maxRowText int
+	// maxHeldBytes is the memory for results that wait for an earlier row. The rest wait on disk.
+	maxHeldBytes int
 
 	// room, progress and work wake Send, Next and the dispatcher.
 	room, progress, work  chan struct{}
@@ -78,7 +79,7 @@ func newLedger(config Config, maxRowText int) (*ledger, error) {
 		return nil, errors.New("the job's options leave no room for rows in a message: shorten them, or raise the broker's max_payload")
 	}
 	l := &ledger{
-		window: config.Window, maxRowText: maxRowText, fingerprint: config.Fingerprint,
+		window: config.Window, maxRowText: maxRowText, maxHeldBytes: 32 << 20, fingerprint: config.Fingerprint,
 		room: make(chan struct{}, 1), progress: make(chan struct{}, 1), work: make(chan struct{}, 1),
 		schemaKnown: make(chan struct{}),
 		slots:       make([]slot, 1024),
@@ -169,7 +170,7 @@ func (l *ledger) record(result *messages.Result, encoded []byte) error {
 		if row < l.head || row >= l.tail || l.slot(row).state != missing {
 			continue
 		}
-		if newRows == 0 && l.heldBytes > maxHeldBytes {
+		if newRows == 0 && l.heldBytes > l.maxHeldBytes {
 			var err error
 			if onDisk, err = l.spill.write(encoded); err != nil {
 				return err

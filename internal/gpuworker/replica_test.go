@@ -1,0 +1,109 @@
+package gpuworker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/stoker/stoker/internal/batch"
+	"github.com/stoker/stoker/internal/engine"
+	"github.com/stoker/stoker/internal/service"
+	"github.com/stoker/stoker/messages"
+)
+
+const rowTokens = 10
+
+// faulty answers each row with its number, unless fault fails the slice.
+type faulty struct {
+	Model
+	fault func(ctx context.Context, rows []int64) error
+}
+
+func (faulty) For(messages.Options, bool) (func(string, string) (batch.Row, error), error) {
+	return func(string, string) (batch.Row, error) { return blankRow(), nil }, nil
+}
+
+func (f faulty) Run(ctx context.Context, slice *messages.Batch) (outcomes []messages.Outcome, err error) {
+	for _, row := range slice.Rows {
+		outcomes = append(outcomes, messages.Outcome{Values: []messages.Value{{Number: float32(row)}}})
+	}
+	return outcomes, f.fault(ctx, slice.Rows)
+}
+
+func blankRow() batch.Row {
+	return batch.Row{Sequences: []batch.Sequence{{Name: "ids", Windows: [][]int32{make([]int32, rowTokens)}}}}
+}
+
+func faultyReplica(fault func(context.Context, []int64) error) *replica {
+	loaded := Replica{Model: faulty{fault: fault}, Device: engine.Device{Label: "cuda:0"}, Lanes: 2, Cores: 1, SliceTokens: 16 * rowTokens, SliceTimeout: 50 * time.Millisecond}
+	return newReplica(loaded, "w", service.NewMonitor("m").NewMeter(nil, 1), zap.NewNop())
+}
+
+// failures computes rows 1 to 32, checks those that succeed, and returns the others' errors.
+func failures(t *testing.T, r *replica) (map[int64]string, error) {
+	var header messages.Header
+	for row := range int64(32) {
+		header.Rows = append(header.Rows, row+1)
+	}
+	outcomes, _, err := r.compute(t.Context(), batch.Cut(header, slices.Repeat([]batch.Row{blankRow()}, 32), 1000)[0])
+	failed := map[int64]string{}
+	for i, outcome := range outcomes {
+		if outcome.Error != "" {
+			failed[header.Rows[i]] = outcome.Error
+		} else if outcome.Values[0].Number != float32(i+1) {
+			t.Fatalf("row %d got %+v", i+1, outcome)
+		}
+	}
+	return failed, err
+}
+
+func TestOutOfMemoryHalvesTheSliceAndIsRemembered(t *testing.T) {
+	var refused atomic.Int64
+	r := faultyReplica(func(_ context.Context, rows []int64) error {
+		if len(rows) > 5 {
+			refused.Add(1)
+			return fmt.Errorf("wrapped: %w", engine.ErrOutOfMemory)
+		}
+		return nil
+	})
+	for _, wantRefusals := range []bool{true, false} {
+		if failed, err := failures(t, r); err != nil || len(failed) > 0 || (refused.Swap(0) > 0) != wantRefusals {
+			t.Fatalf("refusals expected: %v; failed: %v, %v", wantRefusals, failed, err)
+		}
+	}
+}
+
+func TestAFaultOfOneRowFailsOnlyThatRow(t *testing.T) {
+	for reason, fault := range map[string]func(context.Context) error{
+		"does not fit in the memory of cuda:0": func(context.Context) error { return engine.ErrOutOfMemory },
+		"--slice-timeout":                      func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+		"index out of bounds":                  func(context.Context) error { return errors.New("index out of bounds") },
+		"has a bug":                            func(context.Context) error { panic("oops") },
+	} {
+		failed, err := failures(t, faultyReplica(func(ctx context.Context, rows []int64) error {
+			if slices.Contains(rows, 21) {
+				return fault(ctx)
+			}
+			return nil
+		}))
+		if err != nil || len(failed) != 1 || !strings.Contains(failed[21], reason) {
+			t.Errorf("%s: %v, %v", reason, failed, err)
+		}
+	}
+}
+
+func TestABrokenDeviceEndsTheWorkerAndFailsNoRow(t *testing.T) {
+	for _, fault := range []error{engine.ErrDeviceBroken, engine.ErrOutOfMemory, errors.New("something new")} {
+		failed, err := failures(t, faultyReplica(func(context.Context, []int64) error { return fault }))
+		if len(failed) > 0 || !errors.Is(err, fault) || !strings.Contains(err.Error(), "cuda:0") {
+			t.Errorf("%v: %v, %v", fault, failed, err)
+		}
+	}
+}

@@ -1,0 +1,30 @@
+package status
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stoker/stoker/messages"
+)
+
+func TestWarnings(t *testing.T) {
+	busy := messages.Presence{ID: "busy", Revision: "aaa", Fingerprint: "f", BusyShare: 1}
+	idle := messages.Presence{ID: "sleepy", Device: "cuda:1", Revision: "aaa", Fingerprint: "f"}
+	healthy := func(edit func(*Model)) Model {
+		m := Model{Workers: []messages.Presence{busy, idle}, Preprocessors: []messages.Presence{{Revision: "aaa", Fingerprint: "p"}}}
+		edit(&m)
+		return m
+	}
+	for want, m := range map[string]Model{
+		"":                          healthy(func(*Model) {}),
+		"sleepy (cuda:1":            healthy(func(m *Model) { m.unclaimed = 3 }),
+		"no worker":                 healthy(func(m *Model) { m.Workers = nil }),
+		"no preprocessor":           healthy(func(m *Model) { m.Preprocessors, m.ChunkDepth = nil, 2 }),
+		"mixed revisions (aaa, bbb": healthy(func(m *Model) { m.Preprocessors[0].Revision = "bbb" }),
+		"mixed revisions (f, g":     healthy(func(m *Model) { m.Workers[1].Fingerprint = "g" }),
+	} {
+		if got := m.warnings(); len(got) != min(len(want), 1) || !strings.Contains(strings.Join(got, ""), want) {
+			t.Errorf("want %q, got %q", want, got)
+		}
+	}
+}
