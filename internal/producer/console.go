@@ -42,7 +42,7 @@ func (c *Console) Write(line []byte) (int, error) {
 func (c *Console) show(add func(*mpb.Progress) *mpb.Bar) (bar *mpb.Bar, hide func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.bar = mpb.New(mpb.WithOutput(c.out), mpb.WithAutoRefresh())
+	c.bar = mpb.New(mpb.WithOutput(c.out), mpb.ForceTTY(), mpb.WithAutoRefresh())
 	bar = add(c.bar)
 	return bar, func() {
 		c.mu.Lock()

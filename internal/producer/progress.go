@@ -1,8 +1,10 @@
 package producer
 
 import (
+	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -24,11 +26,38 @@ type meter struct {
 	share atomic.Uint64
 	// done counts the rows in the outputs, and resumed those of them that an earlier run computed.
 	done, resumed atomic.Int64
+	// total is the number of rows in the inputs, if they were counted.
+	total atomic.Int64
 }
 
 func (m *meter) setRead(rows int64, share float64) {
 	m.read.Store(rows)
 	m.share.Store(math.Float64bits(share))
+}
+
+// countSmallInputs gives the meter an exact total. Buffers read so far ahead in a small file that
+// its bytes say little about its rows. A job that ends at once is spared the second pass.
+func (a *attempt) countSmallInputs(ctx context.Context) {
+	const small, delay = 8 << 20, 500 * time.Millisecond
+	if sizeOf(a.inputs) > small || slices.ContainsFunc(a.inputs, (*input).pipe) {
+		return
+	}
+	select {
+	case <-ctx.Done():
+		return
+	case <-time.After(delay):
+	}
+	rows := a.newCursor(a.inputs)
+	defer rows.close()
+	for total := int64(0); ; total++ {
+		if more, err := rows.more(ctx); err != nil {
+			return // the reader meets the same fault, and reports it
+		} else if !more {
+			a.meter.total.Store(total)
+			return
+		}
+		rows.take()
+	}
 }
 
 // estimator turns looks at a meter into a rate and a time left.
@@ -67,8 +96,12 @@ func (e *estimator) at(now time.Time) estimate {
 	}
 	e.recent = append(e.recent, look{now, computed})
 
-	if read, share := e.meter.read.Load(), math.Float64frombits(e.meter.share.Load()); read > 0 && share > 0 {
-		total := max(float64(read)/share, float64(out.rows))
+	total := float64(e.meter.total.Load())
+	if share := math.Float64frombits(e.meter.share.Load()); total == 0 && share > 0 {
+		total = float64(e.meter.read.Load()) / share
+	}
+	if total > 0 {
+		total = max(total, float64(out.rows))
 		out.share = float64(out.rows) / total
 		if out.rate > 0 {
 			out.left = time.Duration(math.Ceil((total-float64(out.rows))/out.rate)) * time.Second

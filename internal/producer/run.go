@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -124,6 +125,9 @@ func (a *attempt) do(ctx context.Context, started time.Time) (Summary, error) {
 		return r.readAll(ctx)
 	})
 	group.Go(func() error { return w.writeAll(ctx) })
+	var counting sync.WaitGroup
+	defer counting.Wait()
+	counting.Go(func() { a.countSmallInputs(ctx) })
 	err := group.Wait()
 	for file := range a.files {
 		a.release(file)

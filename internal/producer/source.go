@@ -32,7 +32,7 @@ func (p *plan) writeOptions(t *target, layouts []*table.Layout) table.WriteOptio
 
 // open reads an input's header and finds the job's columns in it.
 func (p *plan) open(ctx context.Context, in *input) (_ *source, err error) {
-	s := &source{input: in, file: new(countingReader)}
+	s := &source{input: in, file: &countingReader{ctx: ctx}}
 	if in.pipe() {
 		s.file.ReadCloser = p.openPipe(ctx, in)
 	} else if file, err := bucket.Open(ctx, in.Info); err == nil {
@@ -85,13 +85,18 @@ func (s *source) close() {
 }
 
 // countingReader counts the bytes that are read, which is how far through its file a job has come.
+// It also ends a long pass over a file when the context does.
 type countingReader struct {
 	io.ReadCloser
+	ctx   context.Context
 	at    io.ReaderAt
 	count atomic.Int64
 }
 
 func (c *countingReader) Read(p []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, context.Cause(c.ctx)
+	}
 	n, err := c.ReadCloser.Read(p)
 	c.count.Add(int64(n))
 	return n, err
@@ -116,9 +121,13 @@ type cursor struct {
 	output table.WriteOptions
 }
 
+func (p *plan) newCursor(inputs []*input) *cursor {
+	return &cursor{plan: p, inputs: inputs, sources: make([]*source, len(inputs))}
+}
+
 // openCursor learns the columns of all of a target's inputs, since its header needs them.
 func (p *plan) openCursor(ctx context.Context, t *target) (*cursor, error) {
-	c := &cursor{plan: p, inputs: t.inputs, sources: make([]*source, len(t.inputs))}
+	c := p.newCursor(t.inputs)
 	c.output = p.writeOptions(t, make([]*table.Layout, len(t.inputs)))
 	var err error
 	for i := 0; i < len(t.inputs) && err == nil; i++ {
@@ -148,7 +157,6 @@ func (c *cursor) layout(ctx context.Context, i int) (*table.Layout, error) {
 		return s.Layout(), nil
 	}
 	defer s.close()
-	defer context.AfterFunc(ctx, func() { _ = s.file.Close() })() // a survey can be long
 	layout, err := s.Survey(c.output.Format)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", in, err)

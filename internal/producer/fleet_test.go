@@ -1,0 +1,241 @@
+package producer
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stoker/stoker/internal/broker"
+	"github.com/stoker/stoker/internal/bucket/buckettest"
+	"github.com/stoker/stoker/internal/gpuworker"
+	"github.com/stoker/stoker/internal/journal"
+	"github.com/stoker/stoker/internal/model"
+	"github.com/stoker/stoker/internal/preprocessor"
+	"github.com/stoker/stoker/internal/service"
+	"github.com/stoker/stoker/internal/task"
+	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, buckettest.IgnoreBackground) }
+
+// fleet is a real broker, preprocessor and worker, and a temporary working folder.
+type fleet struct {
+	t     testing.TB
+	conn  *nats.Conn
+	model *gatedModel
+}
+
+// gatedModel is a real model that holds back the rows from a given number on.
+type gatedModel struct {
+	gpuworker.Model
+	stopAt   atomic.Int64
+	computed atomic.Int64
+}
+
+func (g *gatedModel) Run(ctx context.Context, slice *messages.Batch) ([]messages.Outcome, error) {
+	for stop := g.stopAt.Load(); stop > 0 && slices.Max(slice.Rows) >= stop && ctx.Err() == nil; stop = g.stopAt.Load() {
+		time.Sleep(time.Millisecond)
+	}
+	g.computed.Add(int64(len(slice.Rows)))
+	return g.Model.Run(ctx, slice)
+}
+
+func newFleet(t testing.TB, tiny string) *fleet {
+	t.Helper()
+	ctx, stop := context.WithCancel(context.Background())
+	log, cache := zap.NewNop(), testenv.Cache(t)
+	m, err := model.Open(ctx, testenv.Tiny(tiny), model.Options{Weights: true, CacheDir: cache, Logger: log})
+	must(t, err)
+	replicas, err := gpuworker.Load(ctx, gpuworker.Flags{Device: "cpu", Threads: 1}, m, task.Config{CacheDir: cache, Logger: log})
+	must(t, err)
+	f := &fleet{t: t, model: &gatedModel{Model: replicas[0].Model}}
+	replicas[0].Model = f.model
+
+	server, err := broker.Start(broker.Config{Store: t.TempDir()})
+	must(t, err)
+	t.Cleanup(server.Close)
+	f.conn, err = server.Connect()
+	must(t, err)
+	t.Cleanup(f.conn.Close)
+	bus, err := jetstream.New(f.conn, jetstream.Config{})
+	must(t, err)
+	env := &service.Env{Bus: bus, Name: "tiny", Source: m.Source, Monitor: service.NewMonitor("tiny"), Logger: log}
+	pre, err := preprocessor.New(ctx, env, preprocessor.Flags{}, f.model)
+	must(t, err)
+	worker, err := gpuworker.New(ctx, env, replicas)
+	must(t, err)
+	var services errgroup.Group
+	services.Go(func() error { return pre.Run(ctx) })
+	services.Go(func() error { return worker.Run(ctx) })
+	t.Cleanup(func() {
+		stop()
+		must(t, services.Wait())
+	})
+	t.Chdir(t.TempDir())
+	return f
+}
+
+func job(output string, inputs ...string) Job {
+	return Job{Flags: Flags{Input: inputs, Output: output}, Model: "tiny"}
+}
+
+func with(j Job, change func(*Flags)) Job {
+	change(&j.Flags)
+	return j
+}
+
+func overwriting(j Job) Job { return with(j, func(f *Flags) { f.Overwrite = true }) }
+
+func (f *fleet) run(j Job) Summary {
+	f.t.Helper()
+	summary, err := Run(f.t.Context(), f.conn, j)
+	must(f.t, err)
+	return summary
+}
+
+func (f *fleet) fails(j Job, phrases ...string) {
+	f.t.Helper()
+	_, err := Run(f.t.Context(), f.conn, j)
+	requireError(f.t, err, phrases...)
+}
+
+// interrupt holds the model back at a row, and stops the job once reached is true.
+func (f *fleet) interrupt(j Job, row int64, reached func() bool) {
+	f.t.Helper()
+	f.model.stopAt.Store(row)
+	defer f.model.stopAt.Store(0)
+	ctx, cancel := context.WithCancel(f.t.Context())
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() {
+		_, err := Run(ctx, f.conn, j)
+		ended <- err
+	}()
+	for deadline := time.Now().Add(time.Minute); !reached() && len(ended) == 0 && time.Now().Before(deadline); {
+		time.Sleep(2 * time.Millisecond)
+	}
+	cancel()
+	requireError(f.t, <-ended, "interrupted", "run the same command again")
+}
+
+// journaled is true once an output's journal has a segment after its first.
+func journaled(output string) func() bool {
+	return func() bool {
+		segments, _ := filepath.Glob(filepath.Join(filepath.Dir(output), ".stoker", filepath.Base(output), "*.segment"))
+		return len(segments) > 1
+	}
+}
+
+func checkpointedRows(t testing.TB, output string) int64 {
+	t.Helper()
+	state, err := journal.Inspect(t.Context(), output)
+	must(t, err)
+	return state.Rows
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func requireError(t testing.TB, err error, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if err == nil || !strings.Contains(err.Error(), phrase) {
+			t.Fatalf("got the error %v, want one with %q", err, phrase)
+		}
+	}
+}
+
+func equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func write(t testing.TB, path, content string) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o777))
+	must(t, os.WriteFile(path, []byte(content), 0o666))
+}
+
+func read(t testing.TB, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return string(data)
+}
+
+// numbered is a CSV file whose ids run from first, and whose texts all differ.
+func numbered(first, rows int) string {
+	csv := []byte("id,text\n")
+	for id := first; id < first+rows; id++ {
+		csv = fmt.Appendf(csv, "%d,parcel %d came late\n", id, id)
+	}
+	return string(csv)
+}
+
+// tree lists the files under dir, hidden ones too, and any empty folder.
+func tree(t testing.TB, dir string) (names []string) {
+	t.Helper()
+	must(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if inside, _ := os.ReadDir(filepath.Join(dir, path)); len(inside) == 0 && path != "." {
+			names = append(names, path)
+		}
+		return err
+	}))
+	return names
+}
+
+func visible(t testing.TB, dir string) []string {
+	return slices.DeleteFunc(tree(t, dir), func(name string) bool { return strings.Contains(name, ".stoker/") })
+}
+
+// result is a row of JSON Lines output from a classifier.
+type result struct {
+	ID, Text, Label, Error, Worker string
+	Score                          float64
+}
+
+func results(t testing.TB, paths ...string) (rows []result) {
+	t.Helper()
+	for _, path := range paths {
+		for line := range strings.Lines(read(t, path)) {
+			var row result
+			must(t, json.Unmarshal([]byte(line), &row))
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+func requireSameResults(t testing.TB, got, want []result) {
+	t.Helper()
+	equal(t, "rows", len(got), len(want))
+	for i, row := range got {
+		if gap := row.Score - want[i].Score; -1e-5 < gap && gap < 1e-5 {
+			row.Score = want[i].Score
+		}
+		if row != want[i] {
+			t.Fatalf("row %d is %+v, want %+v", i, row, want[i])
+		}
+	}
+}
