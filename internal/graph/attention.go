@@ -48,24 +48,23 @@ func (b *builder) project(x value, a selfAttention) (q, k, v value) {
 	return q, b.rotate(b.byRow(b.linear(x, a.key), width), a.rotary), b.byRow(b.linear(x, a.value), width)
 }
 
+// attendOnCPU uses ONNX's own Attention, which reads the heads in place. Transpose, MatMul and Softmax are a little
+// slower, and so is MultiHeadAttention.
 func (b *builder) attendOnCPU(x value, a selfAttention) value {
-	a.query.scale(float32(1 / math.Sqrt(float64(a.headSize()))))
 	q, k, v := b.project(x, a)
-	bias := b.once("padding", func() value {
-		hidden := b.op("Mul", b.op("Sub", b.scalar(1), b.floatMask(AttentionMask)), b.scalar(hiddenScore))
-		return b.reshape(hidden, 0, 1, 1, -1)
+	bias := b.once("padding and "+string(a.bias), func() value {
+		padding := b.op("Mul", b.op("Sub", b.scalar(1), b.floatMask(AttentionMask)), b.scalar(hiddenScore))
+		padding = b.reshape(padding, 0, 1, 1, -1)
+		if a.bias != "" {
+			return b.op("Add", a.bias, padding)
+		}
+		return b.op("Expand", padding, b.op("Concat", b.dimension(1), b.dimension(1), attr{"axis", 0}))
 	})
-	if a.bias != "" {
-		bias = b.once("padding and "+string(a.bias), func() value { return b.op("Add", a.bias, bias) })
-	}
 	if a.firstOnly {
 		bias = b.op("Slice", bias, b.ints(0), b.ints(1), b.ints(2))
 	}
-	swap := attr{"perm", []int{0, 2, 1, 3}}
-	byHead := func(x value) value { return b.op("Transpose", b.reshape(x, 0, 0, a.heads, a.headSize()), swap) }
-	scores := b.op(contrib+"FusedMatMul", byHead(q), byHead(k), attr{"transB", 1})
-	mixed := b.op("MatMul", b.op("Softmax", b.op("Add", scores, bias)), byHead(v))
-	return b.reshape(b.op("Transpose", mixed, swap), -1, a.query.out)
+	mixed := b.op("Attention", q, k, v, bias, attr{"q_num_heads", a.heads}, attr{"kv_num_heads", a.heads})
+	return b.reshape(mixed, -1, a.query.out)
 }
 
 func (b *builder) attendOnCUDA(x value, a selfAttention) value {

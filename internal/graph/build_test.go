@@ -2,7 +2,9 @@ package graph_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"math"
 	"os"
@@ -207,5 +209,25 @@ func TestDescribe(t *testing.T) {
 	}
 	if _, err := graph.Describe([]byte("{")); err == nil {
 		t.Error("broken JSON was accepted")
+	}
+}
+
+// Caches outlive releases, so a change to a graph needs a new version, which gives new fingerprints. These digests
+// also show that neither depends on the machine.
+func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
+	const wantFingerprint, wantGraphs = "b3825cd2abb93b232ccfae67da25a66d", "e21101b9e302a8da1612ff5242469026"
+	if got := must(graph.Build(t.Context(), named("bert-embed").request(t))).Fingerprint; got != wantFingerprint {
+		t.Errorf("the fingerprint is %s", got)
+	}
+	graphs := sha256.New()
+	for _, c := range reference().Cases {
+		req := c.request(t)
+		for _, form := range []change{on(false, graph.FP32), on(false, graph.Int8), on(true, graph.FP16)} {
+			form(t, &req)
+			graphs.Write(must(os.ReadFile(must(graph.Build(t.Context(), req)).Path)))
+		}
+	}
+	if got := hex.EncodeToString(graphs.Sum(nil)[:16]); got != wantGraphs {
+		t.Errorf("the graphs' digest is %s: unless only the cases changed, raise version in build.go", got)
 	}
 }

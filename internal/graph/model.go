@@ -28,10 +28,7 @@ func (m *model) inputs() []string {
 
 // write writes the weights through w, and returns the graph.
 func (m *model) write(ctx context.Context, w *writer) []byte {
-	b := &builder{writer: w, cuda: m.CUDA, float: typeFloat32, quantize: m.Precision == Int8, computed: map[string]value{}}
-	if m.Precision == FP16 {
-		b.float = typeFloat16
-	}
+	b := newBuilder(w, m.CUDA, m.Precision)
 	s := m.encoder.dimensions()
 	if s.width%s.heads != 0 {
 		fail(ErrUnsupported, "config.json splits a width of %d into %d heads", s.width, s.heads)
@@ -56,7 +53,7 @@ func (m *model) write(ctx context.Context, w *writer) []byte {
 	if m.Head == Token {
 		result, dims = b.byRow(result, width), []any{"rows", "length", width}
 	}
-	b.node("Identity", []value{Output}, result)
+	b.node("Identity", Output, result)
 	var inputs []message
 	for _, name := range m.inputs() {
 		inputs = append(inputs, valueInfo(name, typeInt32, "rows", "length"))

@@ -25,23 +25,21 @@ func (m modernBERT) encode(b *builder, w weights, firstOnly bool) value {
 
 	x := b.lookup(w.take(modernBERTEmbeddings, m.vocabulary, m.width), InputIDs)
 	x = b.norm(b.reshape(x, -1, m.width), m.norm(w, "embeddings.norm"))
-	residual := x
 	for i := range m.layers {
-		layer, last := w.in("layers.%d.", i), i == m.layers-1
-		a, qkv := kinds(i), layer.linear("attn.Wqkv", m.width, 3*m.width, attentionBias).split(3)
-		a.query, a.key, a.value, a.output = qkv[0], qkv[1], qkv[2], layer.linear("attn.Wo", m.width, m.width, attentionBias)
-		a.firstOnly = firstOnly && last
-		x, residual = b.addKeepNorm(b.attend(x, residual, a), m.norm(layer, "mlp_norm"))
-
-		wi := layer.linear("mlp.Wi", m.width, 2*m.inner, mlpBias).split(2)
-		fed := branch{residual: residual, x: b.gated(x, wi[0], wi[1], act), last: layer.linear("mlp.Wo", m.inner, m.width, mlpBias)}
-		if last {
-			x = b.addNorm(fed, m.norm(w, "final_norm"))
-		} else {
-			x, residual = b.addKeepNorm(fed, m.norm(w.in("layers.%d.", i+1), "attn_norm"))
+		w, normed := w.in("layers.%d.", i), x
+		if i > 0 {
+			normed = b.norm(x, m.norm(w, "attn_norm"))
 		}
+		a, qkv := kinds(i), w.linear("attn.Wqkv", m.width, 3*m.width, attentionBias).split(3)
+		a.query, a.key, a.value, a.output = qkv[0], qkv[1], qkv[2], w.linear("attn.Wo", m.width, m.width, attentionBias)
+		a.firstOnly = firstOnly && i == m.layers-1
+		x = b.add(b.attend(normed, x, a))
+
+		wi := w.linear("mlp.Wi", m.width, 2*m.inner, mlpBias).split(2)
+		inner := b.gated(b.norm(x, m.norm(w, "mlp_norm")), wi[0], wi[1], act)
+		x = b.add(branch{residual: x, x: inner, last: w.linear("mlp.Wo", m.inner, m.width, mlpBias)})
 	}
-	return x
+	return b.norm(x, m.norm(w, "final_norm"))
 }
 
 // attentionKinds says how each layer attends, from a config of transformers 4 or 5.

@@ -67,21 +67,18 @@ func (w *writer) name(hint string) value {
 	return value(hint + "_" + strconv.Itoa(w.names))
 }
 
-// op adds a node with one output. Each argument is an input (a value) or an attr.
+// op adds a node. Each argument is an input (a value) or an attr.
 func (w *writer) op(kind string, args ...any) value {
 	output := w.name(strings.TrimPrefix(kind, contrib))
-	w.node(kind, []value{output}, args...)
+	w.node(kind, output, args...)
 	return output
 }
 
-func (w *writer) node(kind string, outputs []value, args ...any) {
+func (w *writer) node(kind string, output value, args ...any) {
 	kind, isContrib := strings.CutPrefix(kind, contrib)
-	node := message{}.string(3, string(outputs[0])).string(4, kind)
+	node := message{}.string(2, string(output)).string(3, string(output)).string(4, kind)
 	if isContrib {
 		node = node.string(7, contribDomain)
-	}
-	for _, output := range outputs {
-		node = node.string(2, string(output))
 	}
 	for _, arg := range args {
 		if a, ok := arg.(attr); ok {

@@ -1,6 +1,6 @@
 package graph
 
-import "math"
+import "strconv"
 
 // builder is the op layer. Architectures are written in its methods, which choose the kernels for the device and the
 // precision. Hidden states are [tokens, width], with the rows of the batch one after another.
@@ -10,6 +10,18 @@ type builder struct {
 	float    elemType // of hidden states and weights
 	quantize bool
 	computed map[string]value
+	origins  map[value]origin
+}
+
+func newBuilder(w *writer, cuda bool, precision Precision) *builder {
+	b := &builder{
+		writer: w, cuda: cuda, float: typeFloat32, quantize: precision == Int8,
+		computed: map[string]value{}, origins: map[value]origin{},
+	}
+	if precision == FP16 {
+		b.float = typeFloat16
+	}
+	return b
 }
 
 // opset is 18 on CUDA, where later versions of some operators have no kernel and would run on the host.
@@ -57,8 +69,9 @@ func (b *builder) reshape(x value, dims ...int) value { return b.op("Reshape", x
 
 // byRow views hidden states as [rows, length, width].
 func (b *builder) byRow(x value, width int) value {
-	shape := b.once("rows and length", func() value { return b.op("Shape", value(InputIDs)) })
-	return b.op("Reshape", x, b.op("Concat", shape, b.ints(width), attr{"axis", 0}))
+	return b.op("Reshape", x, b.once("rows of "+strconv.Itoa(width), func() value {
+		return b.op("Concat", b.op("Shape", value(InputIDs)), b.ints(width), attr{"axis", 0})
+	}))
 }
 
 // firstTokens keeps one token of each row.
@@ -148,11 +161,15 @@ func (b *builder) dense(x value, l linear, a activation) value {
 
 // gated is the first half of a gated feed-forward layer.
 func (b *builder) gated(x value, gate, up linear, a activation) value {
-	return b.op("Mul", b.dense(x, gate, a), b.linear(x, up))
+	x = b.op("Mul", b.dense(x, gate, a), b.linear(x, up))
+	b.origins[x] = origin{gated: true}
+	return x
 }
 
 func (b *builder) norm(x value, n norm) value {
-	return b.op("LayerNormalization", x, b.vector(n.weight), b.vector(n.bias), attr{"epsilon", n.epsilon})
+	x = b.op("LayerNormalization", x, b.vector(n.weight), b.vector(n.bias), attr{"epsilon", n.epsilon})
+	b.origins[x] = origin{gains: n.weight}
+	return x
 }
 
 // branch is the output of an attention or feed-forward block before its last layer, and the residual it is added to.
@@ -163,58 +180,15 @@ type branch struct {
 
 // addNorm closes a branch and normalizes the sum.
 func (b *builder) addNorm(br branch, n norm) value {
-	normed, _ := b.closeBranch(br, n, false)
-	return normed
-}
-
-// addKeepNorm is addNorm for models whose residual stream is never normalized, and so returns the sum too.
-func (b *builder) addKeepNorm(br branch, n norm) (normed, sum value) {
-	return b.closeBranch(br, n, true)
-}
-
-func (b *builder) closeBranch(br branch, n norm, keepSum bool) (normed, sum value) {
 	if !b.cuda {
-		sum = b.op("Add", b.linear(br.x, br.last), br.residual)
-		return b.norm(sum, n), sum
+		return b.norm(b.add(br), n)
 	}
-	normed = b.name("SkipLayerNormalization")
-	outputs := []value{normed}
-	if keepSum {
-		sum = b.name("sum")
-		outputs = append(outputs, "", "", sum)
-	}
-	b.node(contrib+"SkipLayerNormalization", outputs, b.op("MatMul", br.x, b.matrix(br.last)), br.residual,
+	return b.op(contrib+"SkipLayerNormalization", b.op("MatMul", br.x, b.matrix(br.last)), br.residual,
 		b.vector(n.weight), b.vector(n.bias), b.vector(br.last.bias), attr{"epsilon", n.epsilon})
-	return normed, sum
 }
 
-// quantizedLinear multiplies in int8, with a scale for each output, and one for x that is found as the graph runs.
-func (b *builder) quantizedLinear(x value, l linear) value {
-	levels, scales := make([]byte, len(l.weight)), make([]float32, l.out)
-	for row := range l.out {
-		scales[row] = quantizeRow(levels[row*l.in:][:l.in], l.weight[row*l.in:][:l.in])
-	}
-	matrix := b.external(typeInt8, []int{l.in, l.out}, func(write func([]byte)) { write(transposed(levels, l.out, l.in)) })
-	return b.op(contrib+"DynamicQuantizeMatMul", x, matrix, b.vector(scales), value(""), b.vector(l.bias))
-}
-
-// quantizeRow writes one output's weights as int8 and returns their scale. Without VNNI, x86 adds each two neighbouring
-// products of a uint8 and an int8 in 16 bits, and saturates. So no such pair of weights adds up past 128, which loses
-// less than the usual cure, 7-bit weights.
-func quantizeRow(levels []byte, weights []float32) float32 {
-	var largest float64
-	for i, weight := range weights {
-		largest = max(largest, math.Abs(float64(weight)))
-		if i%2 == 1 {
-			largest = max(largest, math.Abs(float64(weight+weights[i-1])))
-		}
-	}
-	if largest == 0 {
-		return 1
-	}
-	scale := largest / 127 // rounding both of a pair up makes 128
-	for i, weight := range weights {
-		levels[i] = byte(int8(math.Round(float64(weight) / scale)))
-	}
-	return float32(scale)
+// add closes a branch of a residual stream that is never normalized. Such a stream grows into the thousands, where the
+// fused norm of older CUDA runtimes overflows fp16 and returns zeros.
+func (b *builder) add(br branch) value {
+	return b.op("Add", b.linear(br.x, br.last), br.residual)
 }

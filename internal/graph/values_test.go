@@ -1,6 +1,7 @@
 package graph_test
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
 	"strings"
@@ -30,17 +31,21 @@ func testValues(t *testing.T, device string, cuda bool, precision graph.Precisio
 				requireClose(t, alone, together, 1e-5)
 				return
 			}
-			least := map[graph.Precision]float64{graph.FP16: 0.9999, graph.Int8: 0.99}[precision]
-			for _, got := range [][][]float32{together, alone} {
-				if s := similarity(slices.Concat(got...), slices.Concat(c.Outputs...)); !(s >= least) {
-					t.Errorf("similarity to the reference is %g, under %g", s, least)
-				}
-			}
+			requireSimilar(t, together, c.Outputs, precision)
+			requireSimilar(t, alone, c.Outputs, precision)
 		})
 	}
 }
 
-// similarity is the cosine of two vectors of one length, and lower if their lengths differ.
+func requireSimilar(t *testing.T, got, want [][]float32, precision graph.Precision) {
+	t.Helper()
+	least := map[graph.Precision]float64{graph.FP16: 0.9999, graph.Int8: 0.99}[precision]
+	if s := similarity(slices.Concat(got...), slices.Concat(want...)); !(s >= least) {
+		t.Fatalf("similarity to the reference is %g, under %g", s, least)
+	}
+}
+
+// similarity is the cosine of two vectors of equal norm, and lower if their norms differ.
 func similarity(a, b []float32) float64 {
 	var dot, squares float64
 	for i := range a {
@@ -120,4 +125,22 @@ func TestCheckpointsAsTheyArePublished(t *testing.T) {
 			requireClose(t, open(t, req, "cpu", 0)(reference().Rows...), c.Outputs, 1e-4)
 		})
 	}
+}
+
+// A trained model's norms amplify a channel or two that the next layer hardly reads. Here the two cancel exactly.
+func TestInt8SurvivesAnOutsizedChannel(t *testing.T) {
+	const width, gain = 16, 256
+	c := named("modernbert-ner")
+	req := c.request(t)
+	req.Precision = graph.Int8
+	editWeights(t, req.Dir, func(header object, data []byte) {
+		for name, factor := range map[string]float32{"mlp_norm.weight": gain, "mlp.Wi.weight": 1.0 / gain} {
+			offsets := header["model.layers.1."+name].(object)["data_offsets"].([]any)
+			for at := int(offsets[0].(float64)); at < int(offsets[1].(float64)); at += 4 * width {
+				weight := math.Float32frombits(binary.LittleEndian.Uint32(data[at:]))
+				binary.LittleEndian.PutUint32(data[at:], math.Float32bits(weight*factor))
+			}
+		}
+	})
+	requireSimilar(t, open(t, req, "cpu", 0)(reference().Rows...), c.Outputs, graph.Int8)
 }

@@ -138,15 +138,6 @@ func (l linear) split(parts int) []linear {
 	return pieces
 }
 
-// scale multiplies the layer's output by a factor.
-func (l linear) scale(factor float32) {
-	for _, values := range [][]float32{l.weight, l.bias} {
-		for i := range values {
-			values[i] *= factor
-		}
-	}
-}
-
 // shifted is the layer that gives for x what l gives for x + shift.
 func (l linear) shifted(shift []float32) linear {
 	if shift == nil {
