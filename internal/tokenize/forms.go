@@ -20,7 +20,7 @@ var forms = map[string]form{
 }
 
 func (f form) run(c *chunk) {
-	if f.result.QuickSpan(c.text) == len(c.text) {
+	if f.isNormal(c.text) {
 		return
 	}
 	c.edits = f.decompose(c.edits[:0], c.text)
@@ -30,6 +30,13 @@ func (f form) run(c *chunk) {
 	}
 	c.applyEdits()
 	c.swap()
+}
+
+func (f form) isNormal(text []byte) bool {
+	if f.result == f.decomposed {
+		text = text[skip(text, 0, unstable, 0):] // quicker than QuickSpan
+	}
+	return f.result.QuickSpan(text) == len(text)
 }
 
 func (f form) decompose(edits []edit, text []byte) []edit {

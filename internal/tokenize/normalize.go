@@ -176,12 +176,20 @@ func (m characterMap) step() func(*chunk) {
 			ascii[r] = c.out.text[0]
 		}
 	}
+	changed := m.drop | m.blank | m.surround | m.lower
 	return func(c *chunk) {
 		text := c.text
 		for at, source := 0, 0; at < len(text); {
 			start := at
-			for ; at < len(text) && ascii[text[at]] != 0; at++ {
-				text[at] = ascii[text[at]]
+			for at < len(text) {
+				if b := ascii[text[at]]; b != 0 {
+					text[at] = b
+					at++
+				} else if r, size := utf8.DecodeRune(text[at:]); !is(r, changed) {
+					at += size
+				} else {
+					break
+				}
 			}
 			if at-start == len(text) {
 				return
