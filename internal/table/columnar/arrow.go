@@ -27,7 +27,7 @@ const (
 )
 
 // carryNotes returns the footer notes for an output whose Parquet columns all have the same ones.
-func carryNotes(columns []Column, nodes []*node) map[string]string {
+func carryNotes(columns []Column, nodes []*node) (notes []format.KeyValue) {
 	var from *Schema
 	carried := 0
 	for i, column := range columns {
@@ -46,12 +46,11 @@ func carryNotes(columns []Column, nodes []*node) map[string]string {
 	}
 	// What pandas noted about a dropped column could be taken for a result of the same name.
 	whole := carried == len(from.root.children)
-	notes := map[string]string{}
 	if whole && from.pandas != "" {
-		notes[pandasKey] = from.pandas
+		notes = append(notes, format.KeyValue{Key: pandasKey, Value: from.pandas})
 	}
 	if note, ok := extendArrow(from, columns, nodes, whole); ok {
-		notes[arrowKey] = note
+		notes = append(notes, format.KeyValue{Key: arrowKey, Value: note})
 	}
 	return notes
 }

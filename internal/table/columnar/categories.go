@@ -5,7 +5,6 @@ import (
 	"io"
 
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/encoding"
 )
 
 // readCategories keeps the dictionary of each categorical column. Nothing else in a file tells
@@ -25,7 +24,7 @@ func (s *Schema) readCategories(groups []parquet.RowGroup) error {
 			err = nil
 		} else if err == nil && page.Dictionary() != nil {
 			for at := range int32(page.Dictionary().Len()) {
-				n.categories = append(n.categories, page.Dictionary().Index(at).Clone())
+				n.categories = append(n.categories, string(page.Dictionary().Index(at).ByteArray()))
 			}
 		}
 		if err = errors.Join(err, pages.Close()); err != nil {
@@ -35,24 +34,25 @@ func (s *Schema) readCategories(groups []parquet.RowGroup) error {
 	return nil
 }
 
-// categoricalType starts each row group's dictionary with the input's categories.
-type categoricalType struct {
-	parquet.Type
-	categories []parquet.Value
+// dictionary is a row group's categories: the input's first, and then any others that its rows have.
+type dictionary struct {
+	values  []byte
+	indexes map[string]int32
 }
 
-func (t *categoricalType) NewDictionary(columnIndex, numValues int, data encoding.Values) parquet.Dictionary {
-	dictionary := seededDictionary{t.Type.NewDictionary(columnIndex, numValues, data), t.categories}
-	dictionary.Reset()
-	return &dictionary
+func newDictionary(categories []string) *dictionary {
+	d := &dictionary{indexes: map[string]int32{}}
+	for _, category := range categories {
+		d.index([]byte(category))
+	}
+	return d
 }
 
-type seededDictionary struct {
-	parquet.Dictionary
-	seeds []parquet.Value
-}
-
-func (d *seededDictionary) Reset() {
-	d.Dictionary.Reset()
-	d.Insert(make([]int32, len(d.seeds)), d.seeds)
+func (d *dictionary) index(value []byte) int32 {
+	index, ok := d.indexes[string(value)]
+	if !ok {
+		index = int32(len(d.indexes))
+		d.indexes[string(value)], d.values = index, appendByteArray(d.values, value)
+	}
+	return index
 }

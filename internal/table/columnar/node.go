@@ -4,17 +4,14 @@ package columnar
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
 
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/compress"
-	"github.com/parquet-go/parquet-go/deprecated"
-	"github.com/parquet-go/parquet-go/encoding"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 )
 
-// node is a parquet.Field whose children keep their order, which parquet.Group's do not.
+// node is a column or a part of one. Its children keep their order, which parquet.Group's do not.
 type node struct {
 	name       string
 	id         int
@@ -24,7 +21,7 @@ type node struct {
 	// leaves counts the leaf columns in the node.
 	leaves int
 	// categories is set for a categorical column from pandas or Arrow.
-	categories []parquet.Value
+	categories []string
 }
 
 var (
@@ -71,59 +68,28 @@ func copyNode(name string, from parquet.Node) *node {
 	return n
 }
 
-func (n *node) Name() string                      { return n.name }
-func (n *node) ID() int                           { return n.id }
-func (n *node) Optional() bool                    { return n.repetition == format.Optional }
-func (n *node) Repeated() bool                    { return n.repetition == format.Repeated }
-func (n *node) Required() bool                    { return n.repetition == format.Required }
-func (n *node) Leaf() bool                        { return n.typ.PhysicalType() != nil }
-func (n *node) GoType() reflect.Type              { return reflect.TypeFor[any]() }
-func (n *node) Value(reflect.Value) reflect.Value { return reflect.Value{} }
+func (n *node) Optional() bool { return n.repetition == format.Optional }
+func (n *node) Repeated() bool { return n.repetition == format.Repeated }
+func (n *node) Required() bool { return n.repetition == format.Required }
+func (n *node) Leaf() bool     { return n.typ.PhysicalType() != nil }
 
-// Encoding keeps to those that every reader knows.
-func (n *node) Encoding() encoding.Encoding {
-	if n.categories != nil {
-		return &parquet.RLEDictionary
+// element is the node as a footer lists it.
+func (n *node) element() format.SchemaElement {
+	e := format.SchemaElement{Name: n.name, FieldID: int32(n.id), RepetitionType: thrift.New(n.repetition)}
+	e.LogicalType.Value = n.logical()
+	if converted := n.typ.ConvertedType(); converted != nil {
+		e.ConvertedType.Set(*converted)
 	}
-	return &parquet.Plain
-}
-
-// Compression skips floats, on which it spends most of the time and saves nothing.
-func (n *node) Compression() compress.Codec {
-	if n.Leaf() && n.typ.Kind() == parquet.Float {
-		return &parquet.Uncompressed
+	if decimal, ok := n.logical().(*format.DecimalType); ok {
+		e.Scale.Set(decimal.Scale)
+		e.Precision.Set(decimal.Precision)
 	}
-	return &parquet.Snappy
-}
-
-func (n *node) Type() parquet.Type {
-	_, decimal := n.logical().(*format.DecimalType)
-	_, null := n.logical().(*format.NullType)
-	switch {
-	case null:
-		return nullType{parquet.Int32Type}
-	case n.categories != nil:
-		return &categoricalType{n.typ, n.categories}
-	case n.Leaf() && n.typ.Kind() == parquet.ByteArray && !decimal:
-		return shortBoundsType{n.typ}
+	if !n.Leaf() {
+		e.NumChildren.Set(int32(len(n.children)))
+	} else if e.Type.Set(*n.typ.PhysicalType()); n.typ.Kind() == parquet.FixedLenByteArray {
+		e.TypeLength.Set(int32(n.typ.Length()))
 	}
-	return n.typ
-}
-
-// nullType replaces the library's own, whose column chunks name no physical type: DuckDB refuses those.
-type nullType struct{ parquet.Type }
-
-func (nullType) ConvertedType() *deprecated.ConvertedType { return nil }
-func (nullType) LogicalType() *format.LogicalType {
-	return &format.LogicalType{Value: new(format.NullType)}
-}
-
-func (n *node) Fields() []parquet.Field {
-	fields := make([]parquet.Field, len(n.children))
-	for i, child := range n.children {
-		fields[i] = child
-	}
-	return fields
+	return e
 }
 
 // String spells out the type, such that equal spellings mean equal values and levels.

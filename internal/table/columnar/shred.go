@@ -33,12 +33,12 @@ func (s slot) item(i int) slot {
 }
 
 func (w *Writer) set(at slot, v parquet.Value) {
-	w.add(at.leaf, v.Level(at.repetition, at.definition+1, at.leaf))
+	w.chunks[at.leaf].add(v, at.repetition, at.definition+1)
 }
 
 func (w *Writer) setNull(n *node, at slot) {
 	for i := range n.leaves {
-		w.add(at.leaf+i, parquet.NullValue().Level(at.repetition, at.definition, at.leaf+i))
+		w.chunks[at.leaf+i].add(parquet.Value{}, at.repetition, at.definition)
 	}
 }
 
@@ -186,29 +186,13 @@ func (w *Writer) setTensor(n *node, at slot, t messages.Tensor) {
 	case t.Shape[0] == 0:
 		w.setEmptyList(n, at)
 	case len(t.Shape) == 1 && t.DType == messages.Float32:
-		w.setVector(at, messages.Elements[float32](t))
+		w.chunks[at.leaf].addRun(t.Data, t.Shape[0], at.repetition)
 	default:
 		size := len(t.Data) / t.Shape[0]
 		for i := range t.Shape[0] {
 			w.setTensor(n, at.item(i), messages.Tensor{DType: t.DType, Shape: t.Shape[1:], Data: t.Data[i*size:][:size]})
 		}
 	}
-}
-
-// setVector is the short path for embeddings.
-func (w *Writer) setVector(at slot, vector []float32) {
-	start, rest := len(w.pending[at.leaf]), at.item(1)
-	w.pending[at.leaf] = slices.Grow(w.pending[at.leaf], len(vector))[:start+len(vector)]
-	values := w.pending[at.leaf][start:]
-	for i, f := range vector {
-		values[i] = parquet.FloatValue(f)
-	}
-	for i := range values {
-		values[i].SetRepetitionLevel(rest.repetition)
-		values[i].SetDefinitionLevel(rest.definition + 1)
-	}
-	values[0].SetRepetitionLevel(at.repetition)
-	w.values += len(vector)
 }
 
 func element(t messages.Tensor) parquet.Value {

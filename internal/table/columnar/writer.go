@@ -1,11 +1,13 @@
 package columnar
 
 import (
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/parquet-go/parquet-go"
+	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/stoker/stoker/messages"
@@ -14,9 +16,8 @@ import (
 const (
 	groupRows  = 16384
 	groupBytes = 64 << 20
-	// Values go to the library in runs that fit the processor's cache.
-	runValues = 2048
-	runBytes  = 256 << 10
+	pageBytes  = 256 << 10
+	magic      = "PAR1"
 )
 
 // Column is one column of an output: a result if Result is set, and otherwise an input's.
@@ -27,21 +28,44 @@ type Column struct {
 }
 
 // Writer writes a Parquet file. Each row gives every column once, and ends with [Writer.EndRow].
+//
+// It lays out pages itself, with parquet-go's encodings, codecs and footer types. That library's
+// writer handles an embedding float by float, which takes several times as long as all the rest.
 type Writer struct {
-	file      *parquet.Writer
+	out       output
 	columns   []*node
 	firstLeaf []int
-	// pending has each leaf's values that the library has not seen yet.
-	pending [][]parquet.Value
-	// The counts for the pending values, and for the row group before them.
-	values, bytes     int
-	rows, groupedSize int
+	chunks    []*chunk
+	scratch   scratch
+	footer    format.FileMetaData
+	// rows counts those of the open row group.
+	rows int64
+}
+
+// output keeps its first error.
+type output struct {
+	io.Writer
+	offset int64
+	err    error
+}
+
+func (o *output) write(data []byte) {
+	if o.offset == 0 {
+		o.offset = int64(len(magic))
+		_, o.err = io.WriteString(o.Writer, magic)
+	}
+	if o.offset += int64(len(data)); o.err == nil && len(data) > 0 {
+		_, o.err = o.Write(data)
+	}
 }
 
 // NewWriter starts a file. If partial, columns that have had only nulls may get any value later.
-func NewWriter(out io.Writer, columns []Column, partial bool) (w *Writer, err error) {
-	defer func() { err = orPanic(err, recover()) }()
-	w = new(Writer)
+func NewWriter(out io.Writer, columns []Column, partial bool) (*Writer, error) {
+	w := &Writer{out: output{Writer: out}}
+	w.footer = format.FileMetaData{
+		Version: 1, CreatedBy: "stoker version 1",
+		Schema: []format.SchemaElement{{Name: "schema", NumChildren: thrift.New(int32(len(columns)))}},
+	}
 	for _, column := range columns {
 		var n *node
 		switch {
@@ -53,77 +77,89 @@ func NewWriter(out io.Writer, columns []Column, partial bool) (w *Writer, err er
 		default:
 			n = shapeNode(column.Name, column.Input.shape(), partial)
 		}
-		w.columns, w.firstLeaf = append(w.columns, n), append(w.firstLeaf, len(w.pending))
-		w.pending = append(w.pending, make([][]parquet.Value, n.leaves)...)
+		w.columns, w.firstLeaf = append(w.columns, n), append(w.firstLeaf, len(w.chunks))
+		w.declare(n, nil, place{})
 	}
-	if len(w.pending) > parquet.MaxColumnIndex {
-		return nil, fmt.Errorf("the output has %d columns, past the limit of %d for Parquet: pick some with --keep", len(w.pending), parquet.MaxColumnIndex)
+	if len(w.chunks) > parquet.MaxColumnIndex {
+		return nil, fmt.Errorf("the output has %d columns, past the limit of %d for Parquet: pick some with --keep", len(w.chunks), parquet.MaxColumnIndex)
 	}
-	root := group("schema", groupType, w.columns...)
-	root.repetition = format.Required
-	options := []parquet.WriterOption{
-		parquet.NewSchema(root.name, root),
-		parquet.DataPageVersion(1),
-		parquet.DataPageStatistics(false),
-		parquet.PageBufferSize(min(1<<20, max(groupBytes/4/len(w.pending), 4<<10))),
-		parquet.WriteBufferSize(runBytes),
-	}
-	for key, value := range carryNotes(columns, w.columns) {
-		options = append(options, parquet.KeyValueMetadata(key, value))
-	}
-	w.file = parquet.NewWriter(out, options...)
+	w.footer.KeyValueMetadata = carryNotes(columns, w.columns)
 	return w, nil
+}
+
+// declare adds a node to the footer's schema, and a chunk for each of its leaves.
+func (w *Writer) declare(n *node, path []string, at place) {
+	path = append(slices.Clip(path), n.name)
+	if !n.Required() {
+		at.definition++
+	}
+	if n.Repeated() {
+		at.depth++
+	}
+	w.footer.Schema = append(w.footer.Schema, n.element())
+	if n.Leaf() {
+		w.chunks = append(w.chunks, newChunk(n, path, at))
+		w.footer.ColumnOrders = append(w.footer.ColumnOrders, format.ColumnOrder{Value: new(format.TypeDefinedOrder)})
+	}
+	for _, child := range n.children {
+		w.declare(child, path, at)
+	}
 }
 
 // Copy gives a column the value from a Parquet column of the same type.
 func (w *Writer) Copy(column int, from *Schema, row Row, index int) {
 	shift := w.firstLeaf[column] - from.firstLeaf[index]
 	for _, v := range row.leaves(from.firstLeaf[index], from.firstLeaf[index+1]) {
-		w.add(v.Column()+shift, v)
-	}
-}
-
-func (w *Writer) add(leaf int, v parquet.Value) {
-	v.SetColumnIndex(leaf)
-	w.pending[leaf] = append(w.pending[leaf], v)
-	w.values++
-	if v.Kind() >= parquet.ByteArray {
-		w.bytes += len(v.ByteArray())
+		w.chunks[v.Column()+shift].add(v, v.RepetitionLevel(), v.DefinitionLevel())
 	}
 }
 
 // EndRow completes a row.
 func (w *Writer) EndRow() error {
-	if w.rows++; w.values < runValues && w.bytes < runBytes && w.rows < groupRows {
+	size := 0
+	for _, c := range w.chunks {
+		if c.openSize() >= pageBytes {
+			if err := c.closePage(&w.scratch); err != nil {
+				return err
+			}
+		}
+		size += c.size()
+	}
+	if w.rows++; w.rows < groupRows && size < groupBytes {
 		return nil
 	}
-	if err := w.handOver(); err != nil || (w.rows < groupRows && w.groupedSize < groupBytes) {
-		return err
-	}
-	w.rows, w.groupedSize = 0, 0
-	return w.file.Flush()
+	return w.endGroup()
 }
 
-func (w *Writer) handOver() error {
-	for i, column := range w.file.ColumnWriters() {
-		if _, err := column.WriteRowValues(w.pending[i]); err != nil {
+func (w *Writer) endGroup() error {
+	w.out.write(nil)
+	group := format.RowGroup{NumRows: w.rows, FileOffset: w.out.offset, Columns: make([]format.ColumnChunk, len(w.chunks))}
+	for i, c := range w.chunks {
+		meta, err := c.finish(&w.out, &w.scratch)
+		if err != nil {
 			return err
 		}
-		if w.pending[i] = w.pending[i][:0]; w.bytes >= runBytes {
-			clear(w.pending[i][:cap(w.pending[i])])
-		}
+		group.Columns[i].MetaData = meta
+		group.TotalByteSize += meta.TotalUncompressedSize
+		group.TotalCompressedSize += meta.TotalCompressedSize
 	}
-	const typicalValueBytes = 6
-	w.groupedSize += w.bytes + typicalValueBytes*w.values
-	w.values, w.bytes = 0, 0
+	w.footer.RowGroups = append(w.footer.RowGroups, group)
+	w.footer.NumRows += w.rows
+	w.rows = 0
 	return nil
 }
 
 // Close writes the last row group and the footer.
 func (w *Writer) Close() error {
-	var err error
-	if w.values > 0 {
-		err = w.handOver()
+	if w.rows > 0 {
+		if err := w.endGroup(); err != nil {
+			return err
+		}
 	}
-	return errors.Join(err, w.file.Close())
+	footer, err := thrift.Marshal(new(thrift.CompactProtocol), &w.footer)
+	if err != nil {
+		return err
+	}
+	w.out.write(append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), magic...))
+	return w.out.err
 }
