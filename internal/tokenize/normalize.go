@@ -225,7 +225,7 @@ const anySpace = `[\t-\r\x{85}\p{Z}]`
 // spacePatterns are the regular expressions that a Replace may use, in Go's dialect. None can match across a chunk's
 // end, which lies between letters.
 var spacePatterns = map[string]string{
-	` {2,}`:           ` {2,}`,
+	` {2,}`:           ` {2,}`, //nolint:gocritic // the space is the pattern
 	`\s+`:             anySpace + `+`,
 	`\s{2,}|[\n\r\t]`: anySpace + `{2,}|[\n\r\t]`,
 }

@@ -106,6 +106,9 @@ func TestHugeCellIsCutInLittleMemory(t *testing.T) {
 			if used := after.TotalAlloc - before.TotalAlloc; used > 4<<20 {
 				t.Errorf("%s, %+q: allocated %d bytes", name, unit, used)
 			}
+			if end := got.Offsets[len(got.Offsets)-2].End; !got.Truncated && int(end) != utf8.RuneCountInString(huge) {
+				t.Errorf("%s, %+q: the last token ends at %d, short of the text's end", name, unit, end)
+			}
 			if want := tok.Encode(cell(1500), opts); !slices.Equal(got.IDs, want.IDs) || got.Truncated != want.Truncated {
 				t.Errorf("%s, %+q: got %v, want %v", name, unit, got.IDs, want.IDs)
 			}

@@ -35,7 +35,8 @@ type path struct {
 }
 
 func (u *unigram) cut(word []byte, work *workspace) {
-	paths := append(work.paths[:0], make([]path, len(word)+1)...)
+	work.paths = append(work.paths[:0], make([]path, len(word)+1)...)
+	paths := work.paths
 	offer := func(start, end int, id int32, score float64) {
 		if score += paths[start].score; paths[end].length == 0 || score > paths[end].score {
 			paths[end] = path{score, id, int32(end - start)}
@@ -61,5 +62,4 @@ func (u *unigram) cut(word []byte, work *workspace) {
 		later = id
 	}
 	slices.Reverse(work.pieces)
-	work.paths = paths
 }
