@@ -1,0 +1,71 @@
+// Command bare times the engine alone: a file's texts are tokenized, sorted and sliced beforehand,
+// and every core then runs slices until none is left. It prints the rows a second.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stoker/stoker/internal/batch"
+	"github.com/stoker/stoker/internal/cli"
+	"github.com/stoker/stoker/internal/gpuworker"
+	"github.com/stoker/stoker/messages"
+)
+
+type command struct {
+	cli.Common
+	cli.Model
+	gpuworker.Flags
+	Texts string `arg:"" help:"A file of texts, with a NUL byte between them."`
+}
+
+func main() { cli.Main("bare", "Time the engine with no fleet around it.", &command{}) }
+
+func (c *command) Run(p *cli.Program) error {
+	data, err := os.ReadFile(c.Texts)
+	if err != nil {
+		return err
+	}
+	m, config, err := c.Open(p, true)
+	if err != nil {
+		return err
+	}
+	replicas, err := gpuworker.Load(p.Context, c.Flags, m, config)
+	if err != nil {
+		return err
+	}
+	replica := replicas[0]
+	prepare, err := replica.Model.For(messages.Options{}, false)
+	if err != nil {
+		return err
+	}
+	var header messages.Header
+	var rows []batch.Row
+	for text := range strings.SplitSeq(string(data), "\x00") {
+		row, err := prepare(text, "")
+		if err != nil {
+			return err
+		}
+		header.Rows, rows = append(header.Rows, int64(len(rows))), append(rows, row)
+	}
+	slices := batch.Cut(header, rows, replica.SliceTokens)
+
+	started := time.Now()
+	var group errgroup.Group
+	group.SetLimit(replica.Lanes)
+	for _, slice := range slices {
+		group.Go(func() error {
+			_, err := replica.Model.Run(p.Context, slice)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	fmt.Println(float64(len(rows)) / time.Since(started).Seconds())
+	return nil
+}

@@ -1,0 +1,51 @@
+"""The machine's fp32 matrix-product limit, and the arithmetic that a workload needs."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from common import CORES
+from tokenizers import Tokenizer
+
+
+def limit() -> float:
+    """Operations a second with every core multiplying by packed weights, at the best of a few shapes."""
+    random = np.random.default_rng(0)
+    return max(rate(random, *shape) for shape in [(384, 384, 1536), (384, 1536, 384), (1024, 1024, 1024)])
+
+
+def rate(random: np.random.Generator, rows: int, inner: int, columns: int) -> float:
+    weights = onnx.numpy_helper.from_array(random.standard_normal((inner, columns), np.float32), "w")
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("MatMul", ["x", "w"], ["y"])], "gemm", [x], [y], [weights])
+    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 20)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    feed = {"x": random.standard_normal((rows, inner), np.float32)}
+
+    def one_core(_: int) -> float:
+        started, products = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - started) < 0.7:
+            session.run(None, feed)
+            products += 1
+        return 2 * rows * inner * columns * products / elapsed
+
+    with ThreadPoolExecutor(CORES) as pool:
+        return sum(pool.map(one_core, range(CORES)))
+
+
+def operations(model: Path, texts: list[str]) -> float:
+    """The multiplications and additions in an embedder's matrix products, with no padding."""
+    config = json.loads((model / "config.json").read_text())
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(json.loads((model / "sentence_bert_config.json").read_text())["max_seq_length"])
+    lengths = np.array([len(encoding.ids) for encoding in tokenizer.encode_batch(texts)], dtype=float)
+    width = config["hidden_size"]
+    each_token = 8 * width * width + 4 * width * config["intermediate_size"] + 4 * width * lengths
+    return float(config["num_hidden_layers"] * (lengths * each_token).sum())
