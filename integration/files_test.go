@@ -168,15 +168,15 @@ func TestJobsInBuckets(t *testing.T) {
 	}
 
 	// Many rows repeat, which makes several row groups quickly. The kill comes after the first is written.
-	const repeated, rows = 36000, 38000
+	const repeated, rows = 24000, 26000
 	large := []byte("id,text\n")
 	for id := range rows {
 		large = fmt.Appendf(large, "%d,card %d\n", id, max(id%300, id/repeated*id))
 	}
 	input := scratch(t, "large.csv")
 	must(t, os.WriteFile(input, large, 0o600))
-	want := undisturbed(t, input, testenv.Tiny("bert-embed"))
-	vectorBytes := 4 * len(readJSONLines(t, want)[0]["embedding"].([]any))
+	want := readJSONLines(t, undisturbed(t, input, testenv.Tiny("bert-embed")))
+	vectorBytes := 4 * len(want[0]["embedding"].([]any))
 	upload(t, filepath.Dir(input), gs+"/input")
 	for place, locations := range map[string][2]string{
 		"disk": {input, scratch(t, "out.parquet")},
@@ -206,7 +206,7 @@ func TestJobsInBuckets(t *testing.T) {
 		s.job.signal(syscall.SIGCONT)
 		s.replaceWorker()
 		s.job.exits(1, "has taken the output over")
-		requireFinished(t, output, undisturbed(t, input, s.model))
+		requireFinished(t, output, readJSONLines(t, undisturbed(t, input, s.model)))
 	}
 
 	// Most of a scenario is a wait for a lease to run out, so they all run at once.

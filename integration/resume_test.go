@@ -81,9 +81,9 @@ func requireAbsent(t *testing.T, location string) {
 }
 
 // requireFinished checks a single output, and that its checkpoint is gone.
-func requireFinished(t *testing.T, output, want string) {
+func requireFinished(t *testing.T, output string, want []map[string]any) {
 	t.Helper()
-	requireSameRows(t, readOutput(t, output), readJSONLines(t, want))
+	requireSameRows(t, readOutput(t, output), want)
 	requireAbsent(t, bucket.Join(bucket.Dir(output), ".stoker"))
 }
 
@@ -91,7 +91,8 @@ func TestAJobResumes(t *testing.T) {
 	t.Parallel()
 	const rows, stuckAt = 3000, 2500
 	input, model := writeRows(t, rows), testenv.Tiny("bert-embed")
-	want := undisturbed(t, input, model)
+	wantPath := undisturbed(t, input, model)
+	want := readJSONLines(t, wantPath)
 
 	t.Run("after kill -9, and not while its producer lives", func(t *testing.T) {
 		t.Parallel()
@@ -131,7 +132,7 @@ func TestAJobResumes(t *testing.T) {
 		must(t, os.Rename(fineTune(t, model), f.model))
 		run(input, output).exits(1, "cannot resume", "the model "+f.model+" has changed", "--overwrite")
 		run(input, restarted, "--overwrite").exits(0)
-		requireFinished(t, restarted, undisturbed(t, input, f.model))
+		requireFinished(t, restarted, readJSONLines(t, undisturbed(t, input, f.model)))
 
 		f.model = original
 		run(input, output).exits(0)
@@ -146,7 +147,7 @@ func TestAJobResumes(t *testing.T) {
 		f.worker()
 		// A limit on a file's size refuses a write as a full disk does, and needs no privilege. It is
 		// in blocks of 512 bytes, and leaves room for half the output and for the smaller checkpoint.
-		info, err := os.Stat(want)
+		info, err := os.Stat(wantPath)
 		must(t, err)
 		submit := f.command("producer", "submit", input, "-o", output)
 		limited := exec.Command("sh", append([]string{"-c", fmt.Sprintf(`ulimit -f %d && exec "$@"`, info.Size()/2/512), "sh"}, submit.Args...)...)
@@ -177,5 +178,5 @@ func TestOneRunHoldsItsOutputAgainstAnother(t *testing.T) {
 	_, err = stdin.Write(rows)
 	must(t, errors.Join(err, stdin.Close()))
 	first.exits(0)
-	requireFinished(t, output, undisturbed(t, input, model))
+	requireFinished(t, output, readJSONLines(t, undisturbed(t, input, model)))
 }
