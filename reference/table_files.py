@@ -161,7 +161,9 @@ def expected_results(row: int) -> dict[str, Any]:
 
 
 def query(sql: str) -> pa.Table:
-    return duckdb.sql(sql).to_arrow_table()
+    relation = duckdb.sql(sql)
+    assert relation is not None
+    return relation.to_arrow_table()
 
 
 def check_results(out: Path) -> None:

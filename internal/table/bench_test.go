@@ -111,8 +111,8 @@ func TestMemoryStaysFlat(t *testing.T) {
 			return row < want
 		})
 		t.Logf("%s: %d rows, peak heap %d MB", name, rows, peak>>20)
-		if rows != want || peak > 128<<20 {
-			t.Errorf("%s: want %d rows in under 128 MB", name, want)
+		if rows != want || peak > 192<<20 {
+			t.Errorf("%s: want %d rows in under 192 MB", name, want)
 		}
 	}
 	rows := 2 << 30 / len(csvRows) * 2

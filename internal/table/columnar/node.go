@@ -4,6 +4,7 @@ package columnar
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/parquet-go/parquet-go"
@@ -72,6 +73,21 @@ func (n *node) Optional() bool { return n.repetition == format.Optional }
 func (n *node) Repeated() bool { return n.repetition == format.Repeated }
 func (n *node) Required() bool { return n.repetition == format.Required }
 func (n *node) Leaf() bool     { return n.typ.PhysicalType() != nil }
+
+// walk visits a node and all below it in the footer's order, with their paths and highest levels.
+func (n *node) walk(path []string, at place, visit func(*node, []string, place)) {
+	path = append(slices.Clip(path), n.name)
+	if !n.Required() {
+		at.definition++
+	}
+	if n.Repeated() {
+		at.depth++
+	}
+	visit(n, path, at)
+	for _, child := range n.children {
+		child.walk(path, at, visit)
+	}
+}
 
 // element is the node as a footer lists it.
 func (n *node) element() format.SchemaElement {

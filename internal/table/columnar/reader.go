@@ -60,6 +60,8 @@ func (r Row) leaves(from, to int) []parquet.Value {
 // Reader gives a file's rows, holding one page of each column at a time.
 type Reader struct {
 	Schema *Schema
+	// leaves has each leaf's highest levels.
+	leaves []place
 	groups []parquet.RowGroup
 	rows   parquet.Rows
 	// left counts the rows that the open row group still owes.
@@ -101,7 +103,15 @@ func Open(r io.ReaderAt, size int64) (reader *Reader, err error) {
 	if err := schema.readCategories(file.RowGroups()); err != nil {
 		return nil, err
 	}
-	return &Reader{Schema: schema, groups: file.RowGroups(), batch: make([]parquet.Row, readRows)}, nil
+	reader = &Reader{Schema: schema, groups: file.RowGroups(), batch: make([]parquet.Row, readRows)}
+	for _, column := range schema.root.children {
+		column.walk(nil, place{}, func(n *node, _ []string, at place) {
+			if n.Leaf() {
+				reader.leaves = append(reader.leaves, at)
+			}
+		})
+	}
+	return reader, nil
 }
 
 // orPanic covers the library, which panics on some damaged files.
@@ -130,7 +140,7 @@ func (r *Reader) Next() (Row, int64, error) {
 	return row, r.read, nil
 }
 
-var errMissingValues = errors.New("a column has fewer values than its row group has rows")
+var errDamaged = errors.New("its values do not fit its schema or its count of rows")
 
 func (r *Reader) fill() (err error) {
 	defer func() { err = orPanic(err, recover()) }()
@@ -148,21 +158,27 @@ func (r *Reader) fill() (err error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if n == 0 || slices.ContainsFunc(r.batch[:n], r.lacksLeaf) {
-		return errMissingValues
+	if n == 0 || slices.ContainsFunc(r.batch[:n], r.isDamaged) {
+		return errDamaged
 	}
 	r.pending, r.left = r.batch[:n], r.left-int64(n)
 	return nil
 }
 
-func (r *Reader) lacksLeaf(row parquet.Row) bool {
+// isDamaged checks what the library does not, and what would spoil an output that copied the row.
+func (r *Reader) isDamaged(row parquet.Row) bool {
 	leaves := 0
 	for i := range row {
-		if row[i].RepetitionLevel() == 0 {
+		v := &row[i]
+		most := r.leaves[v.Column()]
+		if v.RepetitionLevel() > most.depth || v.DefinitionLevel() > most.definition || v.IsNull() != (v.DefinitionLevel() < most.definition) {
+			return true
+		}
+		if v.RepetitionLevel() == 0 {
 			leaves++
 		}
 	}
-	return leaves != r.Schema.root.leaves
+	return leaves != len(r.leaves)
 }
 
 // own copies a row out of the library's buffers.

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
@@ -78,7 +77,7 @@ func NewWriter(out io.Writer, columns []Column, partial bool) (*Writer, error) {
 			n = shapeNode(column.Name, column.Input.shape(), partial)
 		}
 		w.columns, w.firstLeaf = append(w.columns, n), append(w.firstLeaf, len(w.chunks))
-		w.declare(n, nil, place{})
+		n.walk(nil, place{}, w.declare)
 	}
 	if len(w.chunks) > parquet.MaxColumnIndex {
 		return nil, fmt.Errorf("the output has %d columns, past the limit of %d for Parquet: pick some with --keep", len(w.chunks), parquet.MaxColumnIndex)
@@ -87,22 +86,12 @@ func NewWriter(out io.Writer, columns []Column, partial bool) (*Writer, error) {
 	return w, nil
 }
 
-// declare adds a node to the footer's schema, and a chunk for each of its leaves.
+// declare adds a node to the footer's schema, and a chunk if it is a leaf.
 func (w *Writer) declare(n *node, path []string, at place) {
-	path = append(slices.Clip(path), n.name)
-	if !n.Required() {
-		at.definition++
-	}
-	if n.Repeated() {
-		at.depth++
-	}
 	w.footer.Schema = append(w.footer.Schema, n.element())
 	if n.Leaf() {
 		w.chunks = append(w.chunks, newChunk(n, path, at))
 		w.footer.ColumnOrders = append(w.footer.ColumnOrders, format.ColumnOrder{Value: new(format.TypeDefinedOrder)})
-	}
-	for _, child := range n.children {
-		w.declare(child, path, at)
 	}
 }
 
