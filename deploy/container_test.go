@@ -1,0 +1,261 @@
+package deploy
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stoker/stoker/internal/testenv"
+)
+
+// spec is what compose or Kubernetes says of a container.
+type spec struct {
+	// target is the image's stage in the Dockerfile.
+	target string
+	args   []string
+	env    map[string]string
+	// mounts gives the file or folder here for each path in the container.
+	mounts      map[string]string
+	dir         string
+	healthcheck []string
+}
+
+// container is a spec running as a process, with its own environment only. Its paths are moved to
+// folders here and its ports to free ones on loopback.
+type container struct {
+	spec
+	t      *testing.T
+	broker *container
+	ports  map[string]string
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// launch starts a container. The host called nats is broker, which is nil for the broker itself.
+func launch(t *testing.T, s spec, broker *container) *container {
+	t.Helper()
+	c := &container{spec: s, t: t, broker: broker, ports: map[string]string{}, exited: make(chan struct{})}
+	c.env, c.mounts = map[string]string{}, maps.Clone(s.mounts)
+	programs := t.TempDir()
+	c.mounts["/opt/stoker"] = programs
+	for _, layer := range lineage(s.target) {
+		maps.Copy(c.env, layer.env)
+		c.args = slices.Concat(layer.entrypoint, c.args)
+		if c.healthcheck == nil {
+			c.healthcheck = layer.healthcheck
+		}
+		for _, words := range layer.copies {
+			from := filepath.Join(built, strings.TrimPrefix(words[0], "--from="), strings.TrimPrefix(words[1], "/out/"))
+			link := os.Link
+			if info, err := os.Stat(from); err == nil && info.IsDir() {
+				link = os.Symlink
+			}
+			must(t, link(from, c.local(words[2])))
+		}
+	}
+	maps.Copy(c.env, s.env)
+	// With no pip to be found, a worker can use only the libraries of its image.
+	c.env["PATH"], c.env["TMPDIR"] = programs, "/tmp"
+	if broker == nil {
+		config := c.local(c.args[2])
+		moved := filepath.Join(programs, "nats.conf")
+		must(t, os.WriteFile(moved, []byte(c.local(read(t, config))), 0o600))
+		c.args = slices.Concat([]string{filepath.Join(built, c.args[0]), c.args[1], moved}, c.args[3:], []string{"--addr", "127.0.0.1"})
+	}
+
+	var log bytes.Buffer
+	c.cmd = exec.Command(c.local(c.args[0]), c.locals(c.args[1:])...)
+	c.cmd.Env, c.cmd.Dir, c.cmd.Stderr = c.locals(assignments(c.env)), cmp.Or(c.local(c.dir), programs), &log
+	must(t, c.cmd.Start())
+	go func() {
+		_ = c.cmd.Wait() // wait reads the status
+		close(c.exited)
+	}()
+	t.Cleanup(func() {
+		_ = c.cmd.Process.Kill() // it may have ended
+		if <-c.exited; t.Failed() {
+			t.Logf("%v:\n%s", c.cmd.Args, &log)
+		}
+	})
+	return c
+}
+
+// place matches an absolute path, the broker's address, or one of the stack's ports.
+var place = regexp.MustCompile(`(^|[= ])/[\w./-]+|\bnats(\.\w+\.svc)?:\d+|(\b127\.0\.0\.1:|(^|=):|port: )(4222|8222|8080|9090)\b`)
+
+// local turns the container's paths and addresses in text into those here.
+func (c *container) local(text string) string {
+	return place.ReplaceAllStringFunc(text, func(match string) string {
+		if before, path, found := strings.Cut(match, "/"); found {
+			for inside, here := range c.mounts {
+				if rest, under := strings.CutPrefix("/"+path+"/", inside+"/"); under && !strings.HasPrefix("/"+path, os.TempDir()+"/") {
+					return before + filepath.Join(here, rest)
+				}
+			}
+			return match
+		}
+		before, port := match[:len(match)-4], match[len(match)-4:]
+		switch {
+		case strings.HasPrefix(before, "nats"):
+			return c.broker.address(port)
+		case before == "port: ":
+			return before + strings.TrimPrefix(c.address(port), "127.0.0.1:")
+		case before == "=:":
+			return "=" + c.address(port)
+		}
+		return c.address(port)
+	})
+}
+
+func (c *container) locals(texts []string) (moved []string) {
+	for _, text := range texts {
+		moved = append(moved, c.local(text))
+	}
+	return moved
+}
+
+// address is where one of the container's ports is.
+func (c *container) address(port string) string {
+	if c.ports[port] == "" {
+		c.ports[port] = freeAddress(c.t)
+	}
+	return c.ports[port]
+}
+
+func (c *container) running() bool {
+	select {
+	case <-c.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+// await fails at once if the container ends first.
+func (c *container) await(what string, done func() bool) *container {
+	c.t.Helper()
+	eventually(c.t, c.target+" "+what, func() bool {
+		if !c.running() {
+			c.t.Fatalf("%s ended before it %s", c.target, what)
+		}
+		return done()
+	})
+	return c
+}
+
+func (c *container) healthy() *container {
+	c.t.Helper()
+	return c.await("passes its health check", func() bool {
+		return exec.Command(c.healthcheck[0], c.locals(c.healthcheck[1:])...).Run() == nil
+	})
+}
+
+func (c *container) succeeds() {
+	c.t.Helper()
+	eventually(c.t, c.target+" ends", func() bool { return !c.running() })
+	if !c.cmd.ProcessState.Success() {
+		c.t.Fatalf("%s ended with %v", c.target, c.cmd.ProcessState)
+	}
+}
+
+func (c *container) stop() {
+	c.t.Helper()
+	must(c.t, c.cmd.Process.Signal(syscall.SIGTERM))
+	c.succeeds()
+}
+
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+// request posts body if there is one. The status is 0 when nothing answers.
+func request(url, apiKey, body string) (status int, reply string) {
+	method := http.MethodGet
+	if body != "" {
+		method = http.MethodPost
+	}
+	r, err := http.NewRequest(method, url, strings.NewReader(body))
+	if err != nil {
+		return 0, err.Error()
+	}
+	r.Header = http.Header{"Authorization": {"Bearer " + apiKey}, "Content-Type": {"application/json"}}
+	response, err := http.DefaultClient.Do(r)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer response.Body.Close()
+	data, _ := io.ReadAll(response.Body) // a short reply fails its reader
+	return response.StatusCode, string(data)
+}
+
+const (
+	// password holds what nats-server's configuration or compose would otherwise interpret.
+	password = `12 "a#b$c\d`
+	apiKey   = "open-sesame"
+)
+
+// newData makes a data folder, with rows.csv and a tiny model.
+func newData(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	must(t, os.CopyFS(filepath.Join(dir, "tiny"), os.DirFS(testenv.Tiny("bert-embed"))))
+	must(t, os.WriteFile(filepath.Join(dir, "rows.csv"), []byte("text\nlate parcel\nquick refund\ncharged twice\n"), 0o600))
+	return dir
+}
+
+func requireEmbeddings(t *testing.T, path string) {
+	t.Helper()
+	var texts []string
+	for line := range strings.Lines(read(t, path)) {
+		var row struct {
+			Text      string
+			Embedding []float64
+		}
+		if must(t, json.Unmarshal([]byte(line), &row)); len(row.Embedding) > 0 {
+			texts = append(texts, row.Text)
+		}
+	}
+	if !slices.Equal(texts, []string{"late parcel", "quick refund", "charged twice"}) {
+		t.Fatalf("%s has embeddings of %q", path, texts)
+	}
+}
+
+func read(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return string(data)
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for began := time.Now(); !done(); time.Sleep(50 * time.Millisecond) {
+		if time.Since(began) > 90*time.Second {
+			t.Fatal("timed out before: " + what)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
