@@ -1,4 +1,4 @@
-// Package gpuworker is the service that runs batches through a model, on GPUs or on CPU cores.
+// Package gpuworker is the service that runs batches and requests through a model, on GPUs or on CPU cores.
 package gpuworker
 
 import (
@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/service"
@@ -22,6 +24,9 @@ type Worker struct {
 	batches  *jetstream.Queue
 	replicas []*replica
 	withdraw []func()
+	// desk answers requests, which arrive until each of listening is called.
+	desk      *desk
+	listening []func()
 	// publishing bounds the results that are computed and not yet with the broker.
 	publishing chan struct{}
 
@@ -35,6 +40,7 @@ func New(ctx context.Context, env *service.Env, replicas []Replica) (*Worker, er
 		return nil, err
 	}
 	env.Monitor.WatchQueue("batches", w.batches)
+	w.desk = &desk{Env: env, waiting: waitingRoom{occupied: make(chan struct{}, 1)}}
 	for i, loaded := range replicas {
 		labels := prometheus.Labels{"role": "worker", "device": loaded.Device.Label, "replica": strconv.Itoa(i)}
 		r := newReplica(loaded, w.id, env.Monitor.NewMeter(labels, loaded.Cores), env.Logger)
@@ -42,12 +48,40 @@ func New(ctx context.Context, env *service.Env, replicas []Replica) (*Worker, er
 			r.id += "-" + strconv.Itoa(i)
 		}
 		watchGPU(env.Monitor, labels, loaded.Device)
-		self := env.Presence(messages.WorkerRole, r.id)
-		self.Task, self.Fingerprint, self.Device, self.Threads = r.Model.Task(), r.Model.ModelFingerprint(), r.Device.Label, r.Lanes
 		w.replicas = append(w.replicas, r)
-		w.withdraw = append(w.withdraw, env.Bus.Announce(ctx, self, r.meter.Totals))
+		w.desk.servers = append(w.desk.servers, &server{replica: r, fingerprint: r.Model.ModelFingerprint()})
+	}
+	// Whoever sees the worker on the roster must find it listening.
+	if err := w.listen(ctx); err != nil {
+		return nil, err
+	}
+	for _, s := range w.desk.servers {
+		self := env.Presence(messages.WorkerRole, s.id)
+		self.Task, self.Fingerprint, self.Device, self.Threads = s.Model.Task(), s.fingerprint, s.Device.Label, s.Lanes
+		w.withdraw = append(w.withdraw, env.Bus.Announce(ctx, self, s.totals))
 	}
 	return w, nil
+}
+
+func (w *Worker) listen(ctx context.Context) error {
+	for subject, handle := range map[string]nats.MsgHandler{
+		jetstream.InferSubject(w.Name):    w.desk.receive,
+		jetstream.DescribeSubject(w.Name): w.desk.describer(ctx),
+	} {
+		stop, err := w.Bus.Respond(subject, handle)
+		if err != nil {
+			w.stopListening()
+			return err
+		}
+		w.listening = append(w.listening, stop)
+	}
+	return nil
+}
+
+func (w *Worker) stopListening() {
+	for _, stop := range w.listening {
+		stop()
+	}
 }
 
 // Run works until ctx ends or a device breaks, and then hands back what it holds.
@@ -59,7 +93,10 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, r := range w.replicas {
 		slots += r.slots()
 	}
-	return w.Serve(ctx, w.batches, jetstream.Consumer{Slots: slots, Handle: w.handle})
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return w.desk.serve(ctx, w.stopListening) })
+	group.Go(func() error { return w.Serve(ctx, w.batches, jetstream.Consumer{Slots: slots, Handle: w.handle}) })
+	return group.Wait()
 }
 
 func (w *Worker) handle(ctx context.Context, d *jetstream.Delivery) error {
@@ -95,13 +132,7 @@ func (w *Worker) handle(ctx context.Context, d *jetstream.Delivery) error {
 	if err := w.Answer(ctx, result); err != nil {
 		return err
 	}
-	failed := 0
-	for i := range result.Outcomes {
-		if result.Outcomes[i].Error != "" {
-			failed++
-		}
-	}
-	r.meter.Count(len(b.Rows), failed, result.Cost)
+	r.meter.Count(len(b.Rows), countFailed(result.Outcomes), result.Cost)
 	return nil
 }
 

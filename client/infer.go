@@ -1,0 +1,72 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
+)
+
+const defaultTimeout = 30 * time.Second
+
+// Infer asks a worker for a few rows at once, ahead of any bulk work. Name is the model's name on
+// the bus. Without a deadline in ctx it waits for 30 seconds.
+//
+// Nothing is queued or retried: when the request is refused, times out or finds no worker, the
+// error is a *[messages.Failure] whose code says which. A row that fails has its error in the reply.
+func Infer(ctx context.Context, conn *nats.Conn, name string, request messages.Request) (*messages.Reply, error) {
+	if deadline, ok := ctx.Deadline(); ok {
+		request.TimeoutMS = int(max(time.Until(deadline).Milliseconds(), 0)) + 1
+	}
+	data, err := request.Encode(messages.Msgpack)
+	if err == nil {
+		data, err = ask(ctx, conn, name, jetstream.InferSubject, data)
+	}
+	if err != nil {
+		return nil, err
+	}
+	reply, err := messages.DecodeReply(data)
+	if err == nil && len(reply.Outcomes) != len(request.Texts) {
+		return nil, fmt.Errorf("%w: %d results for %d texts", messages.ErrMalformed, len(reply.Outcomes), len(request.Texts))
+	}
+	return reply, err
+}
+
+// Describe asks a worker about the model that it serves under a name. It fails as [Infer] does.
+func Describe(ctx context.Context, conn *nats.Conn, name string) (*messages.Description, error) {
+	data, err := ask(ctx, conn, name, jetstream.DescribeSubject, nil)
+	if err != nil {
+		return nil, err
+	}
+	return messages.DecodeDescription(data)
+}
+
+func ask(ctx context.Context, conn *nats.Conn, name string, subject func(string) string, data []byte) ([]byte, error) {
+	if err := jetstream.CheckName(name); err != nil {
+		return nil, messages.Fail(messages.BadRequest, "%v", err)
+	}
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
+		defer cancel()
+	}
+	msg, err := conn.RequestWithContext(ctx, subject(name), data)
+	switch {
+	case err == nil:
+		return msg.Data, nil
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, messages.Fail(messages.Unavailable, "no worker serves %s: start `gpuworker --model M --name %[1]s`", name)
+	case errors.Is(err, nats.ErrMaxPayload):
+		return nil, messages.Fail(messages.TooLarge, "the request takes %d bytes, and the broker's max_payload is %d: send fewer texts", len(data), conn.MaxPayload())
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, messages.Fail(messages.TimedOut, "no worker for %s answered in time", name)
+	case ctx.Err() == nil && !conn.IsConnected():
+		return nil, messages.Fail(messages.Unavailable, "the broker is away")
+	}
+	return nil, err
+}

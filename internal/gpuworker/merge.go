@@ -1,0 +1,232 @@
+package gpuworker
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stoker/stoker/internal/batch"
+	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
+)
+
+// waitingRow is a tokenized row of a request.
+type waitingRow struct {
+	batch.Row
+	request *request
+	index   int
+	// The row has this many windows, the longest of this length, and this many tokens in all.
+	windows, length, tokens int
+	taken                   bool
+}
+
+func newWaitingRow(r *request, index int, row batch.Row) *waitingRow {
+	w := &waitingRow{Row: row, request: r, index: index, windows: len(row.Sequences[0].Windows)}
+	for _, window := range row.Sequences[0].Windows {
+		w.length, w.tokens = max(w.length, len(window)), w.tokens+len(window)
+	}
+	return w
+}
+
+// waitingRoom has the rows of requests until a lane is free. It is safe for concurrent use.
+type waitingRoom struct {
+	// occupied has a signal whenever rows are waiting. It needs room for one.
+	occupied chan struct{}
+
+	mu     sync.Mutex
+	rows   []*waitingRow
+	closed bool
+}
+
+func (w *waitingRoom) add(rows []*waitingRow) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.rows = append(w.rows, rows...)
+	w.settle()
+}
+
+// close fails the requests that are waiting, and any that come later.
+func (w *waitingRoom) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	w.settle()
+}
+
+func (w *waitingRoom) settle() {
+	if w.closed {
+		for _, row := range w.rows {
+			row.request.fail(errStopping)
+		}
+		w.rows = nil
+	}
+	if len(w.rows) > 0 {
+		select {
+		case w.occupied <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// take removes the row whose turn it is, with the rows nearest to it in length that may share its
+// batch. The rest of its request goes to the back, so that a large request holds up no small one.
+func (w *waitingRoom) take(budget int, now time.Time) []*waitingRow {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.rows = slices.DeleteFunc(w.rows, func(row *waitingRow) bool {
+		expired := now.After(row.request.deadline)
+		if expired {
+			row.request.fail(errExpired)
+		}
+		return expired
+	})
+	if len(w.rows) == 0 {
+		return nil
+	}
+	first := w.rows[0]
+	chosen := fillBatch(w.candidates(first, budget), budget)
+	var rest []*waitingRow
+	w.rows = slices.DeleteFunc(w.rows, func(row *waitingRow) bool {
+		if !row.taken && row.request == first.request {
+			rest = append(rest, row)
+		}
+		return row.taken || row.request == first.request
+	})
+	w.rows = append(w.rows, rest...)
+	w.settle()
+	return chosen
+}
+
+// candidates start with first. Their number is bounded, so that sorting them costs little beside a batch.
+func (w *waitingRoom) candidates(first *waitingRow, budget int) (rows []*waitingRow) {
+	for _, row := range w.rows {
+		if row.request.mergeKey == first.request.mergeKey {
+			if rows = append(rows, row); len(rows) >= budget {
+				break
+			}
+		}
+	}
+	distance := func(row *waitingRow) int { return max(row.length-first.length, first.length-row.length) }
+	slices.SortStableFunc(rows, func(a, b *waitingRow) int { return distance(a) - distance(b) })
+	return rows
+}
+
+// fillBatch takes the first row, and the others that keep the batch within its budget and its padding small.
+func fillBatch(candidates []*waitingRow, budget int) (chosen []*waitingRow) {
+	var windows, length, tokens int
+	for i, row := range candidates {
+		padded := (windows + row.windows) * max(length, row.length)
+		if i == 0 || (padded <= budget && padded-tokens-row.tokens <= budget/8) {
+			windows, length, tokens = windows+row.windows, max(length, row.length), tokens+row.tokens
+			row.taken, chosen = true, append(chosen, row)
+		}
+	}
+	return chosen
+}
+
+// server is a replica as requests use it.
+type server struct {
+	*replica
+	fingerprint string
+	batches     atomic.Int64
+	// counted is the number of the meter's messages that are not the queue's batches.
+	counted atomic.Int64
+}
+
+func (s *server) count(rows, failed int, cost messages.Cost) {
+	s.meter.Count(rows, failed, cost)
+	s.counted.Add(1)
+}
+
+// totals counts requests' rows but not their batches, since preprocessors size the queue by that rate.
+func (s *server) totals() jetstream.Totals {
+	counted := s.counted.Load()
+	totals := s.meter.Totals()
+	totals.Messages -= counted
+	return totals
+}
+
+// feed runs waiting rows until ctx ends. They are picked only once a lane is held, so whatever arrived
+// while the device was busy is merged, and nothing waits for a timer.
+func (s *server) feed(ctx context.Context, waiting *waitingRoom, broken func(error)) {
+	var turns sync.WaitGroup
+	defer turns.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-waiting.occupied:
+		}
+		if !s.lanes.TryAcquire(1) {
+			waiting.add(nil) // passes the signal on, since another replica may be free sooner
+			if s.lanes.Acquire(ctx, 1) != nil {
+				return
+			}
+		}
+		turns.Go(func() {
+			if err := s.takeTurn(ctx, waiting); err != nil && ctx.Err() == nil {
+				broken(err)
+			}
+		})
+	}
+}
+
+// slicesPerTurn is how much requests may compute on a lane before bulk work that is waiting gets a
+// slice. Giving way after each batch would put a whole slice before rows that merely missed a merge.
+const slicesPerTurn = 4
+
+// takeTurn runs waiting rows on a lane that the caller has acquired, and releases it.
+func (s *server) takeTurn(ctx context.Context, waiting *waitingRoom) error {
+	release := sync.OnceFunc(func() { s.lanes.Release(1) })
+	defer release()
+	for spent, budget := 0, int(s.budget.Load()); spent < slicesPerTurn*budget; {
+		started := time.Now()
+		rows := waiting.take(budget, started)
+		if len(rows) == 0 {
+			return nil
+		}
+		merged, c := merge(rows), &computation{outcomes: make([]messages.Outcome, len(rows))}
+		fault := s.run(ctx, c, merged, c.outcomes)
+		if fault != nil {
+			release() // a rescue acquires its own lanes
+			if err := s.rescue(ctx, c, merged, c.outcomes, fault); err != nil {
+				for _, row := range rows {
+					row.request.fail(errStopping)
+				}
+				return err
+			}
+		}
+		s.count(len(rows), countFailed(c.outcomes), c.cost)
+		origin := messages.Origin{Worker: s.id, Device: s.Device.Label, Batch: "request-" + strconv.FormatInt(s.batches.Add(1), 10)}
+		for i, number := range merged.Rows {
+			rows[number].request.finish(rows[number], c.outcomes[i], origin, started)
+		}
+		if spent += int(c.cost.Tokens); fault != nil {
+			break
+		}
+	}
+	return nil
+}
+
+// merge numbers the batch's rows by their places in rows.
+func merge(rows []*waitingRow) *messages.Batch {
+	header := messages.Header{Options: rows[0].request.options, Rows: make([]int64, len(rows))}
+	prepared := make([]batch.Row, len(rows))
+	for i, row := range rows {
+		header.Rows[i], prepared[i] = int64(i), row.Row
+	}
+	return batch.Cut(header, prepared, math.MaxInt)[0]
+}
+
+func countFailed(outcomes []messages.Outcome) (failed int) {
+	for i := range outcomes {
+		if outcomes[i].Error != "" {
+			failed++
+		}
+	}
+	return failed
+}

@@ -1,0 +1,44 @@
+package jetstream
+
+import (
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// InferSubject is where a model's workers take requests. No stream keeps them.
+func InferSubject(model string) string { return "stoker.infer." + model }
+
+// DescribeSubject is where a model's workers say what they serve.
+func DescribeSubject(model string) string { return "stoker.describe." + model }
+
+// Respond gives handle this worker's share of a subject's requests, one at a time. After stop, the
+// broker sends no more, and those that were on their way are still handled.
+func (b *Bus) Respond(subject string, handle nats.MsgHandler) (stop func(), err error) {
+	subscription, err := b.conn.QueueSubscribe(subject, "workers", func(msg *nats.Msg) {
+		if msg.Reply != "" {
+			handle(msg)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	closed := subscription.StatusChanged(nats.SubscriptionClosed)
+	return func() {
+		if !b.conn.IsConnected() || subscription.Drain() != nil {
+			_ = subscription.Unsubscribe()
+			return
+		}
+		select {
+		case <-closed:
+		case <-time.After(requestTimeout / 4):
+		}
+	}, nil
+}
+
+// Flush gives what was sent a moment to reach the broker.
+func (b *Bus) Flush() {
+	if b.conn.IsConnected() {
+		_ = b.conn.FlushTimeout(requestTimeout / 4) // a caller whose answer is lost times out
+	}
+}

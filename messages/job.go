@@ -1,0 +1,103 @@
+package messages
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// MaxJobBytes is the size of the largest job message.
+const MaxJobBytes = 128 << 10
+
+// Job is a published job: "model", "input", "output", optionally "id", and any other flag of
+// `producer submit` under its name with underscores, such as "max_length".
+type Job map[string]any
+
+// DecodeJob reads untrusted bytes in either format. It checks no key but the version.
+func DecodeJob(data []byte) (job Job, err error) {
+	if len(data) > MaxJobBytes {
+		return nil, fmt.Errorf("the job has %d bytes, and the limit is %d: name its inputs by folder or glob", len(data), MaxJobBytes)
+	}
+	if err = unmarshal(data, &job, false); err == nil {
+		// The job is kept as JSON, which cannot hold all that msgpack can.
+		_, err = json.Marshal(job)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the job: %w", err)
+	}
+	return job, newerVersion(data)
+}
+
+// JobState is where a published job is in its life.
+type JobState string
+
+// The states of a job. It never leaves the last three.
+const (
+	Queued    JobState = "queued"
+	Running   JobState = "running"
+	Done      JobState = "done"
+	Failed    JobState = "failed"
+	Cancelled JobState = "cancelled"
+)
+
+// Ended reports whether the state is final.
+func (s JobState) Ended() bool { return s != Queued && s != Running }
+
+// JobStatus is a published job's entry in the key-value bucket, as JSON.
+type JobStatus struct {
+	Version int      `json:"version"`
+	ID      string   `json:"id"`
+	State   JobState `json:"state"`
+	// Error says why the job failed. Rows that fail do not fail a job.
+	Error string `json:"error,omitempty"`
+	// Warning tells of a different job that was published under the same id, and ignored.
+	Warning string    `json:"warning,omitempty"`
+	Job     Job       `json:"job,omitempty"`
+	Created time.Time `json:"created"`
+	Updated time.Time `json:"updated"`
+
+	// Rows counts the rows written so far, and FailedRows those that failed in finished shards.
+	Rows       int64 `json:"rows"`
+	FailedRows int64 `json:"failed_rows"`
+	// Progress is from 0 to 1, and gives every shard the same weight.
+	Progress   float64 `json:"progress"`
+	Shards     int     `json:"shards"`
+	ShardsDone int     `json:"shards_done"`
+	// Active has the shards that were begun and are not finished, by number.
+	Active map[int]*ShardStatus `json:"active,omitempty"`
+	// Summary is the report of the shards that are finished.
+	Summary json.RawMessage `json:"summary,omitempty"`
+
+	// Plan is a digest of the list of shards, and Finished has a bit for each. They are for servers.
+	Plan     string `json:"plan,omitempty"`
+	Finished []byte `json:"finished,omitempty"`
+}
+
+// ShardStatus is the state of one output of a job.
+type ShardStatus struct {
+	// Server is empty while the shard waits for one, after its last was stopped.
+	Server string `json:"server,omitempty"`
+	// Run is the server's run on the bus.
+	Run      string  `json:"run,omitempty"`
+	Rows     int64   `json:"rows"`
+	Progress float64 `json:"progress"`
+	// Waiting says what holds the shard up.
+	Waiting string `json:"waiting,omitempty"`
+	// Takeovers counts the servers that have died holding the shard since it last advanced.
+	Takeovers int `json:"takeovers,omitempty"`
+}
+
+// Shard is the part of a job that makes one output.
+type Shard struct {
+	Number int `json:"number"`
+	// Input is the file of a shard whose job writes a folder, and Name its path within that job's
+	// input. A job that writes one file is one shard, which has neither.
+	Input string `json:"input,omitempty"`
+	Name  string `json:"name,omitempty"`
+}
+
+// ShardList is a message on the shards queue, as JSON. A server runs the first shard, and queues the rest.
+type ShardList struct {
+	Version int     `json:"version"`
+	Shards  []Shard `json:"shards"`
+}

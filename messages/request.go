@@ -1,0 +1,84 @@
+package messages
+
+import (
+	"errors"
+	"fmt"
+	"unicode/utf8"
+)
+
+// MaxRequestRows is the most texts in one request.
+const MaxRequestRows = 2048
+
+// Request asks a worker for a few rows at once, ahead of its bulk work.
+type Request struct {
+	// Model, if set, makes a worker that has another one refuse.
+	Model string
+	Texts []string
+	// Pairs has a second text for each text, or is empty.
+	Pairs   []string
+	Options Options
+	// TimeoutMS is how long the caller waits. A worker starts no row after that. The default is 30,000.
+	TimeoutMS int
+}
+
+// wireRequest has pointers so that a null is not taken for an empty text.
+type wireRequest struct {
+	Version   int       `json:"version"`
+	Model     string    `json:"model,omitempty"`
+	Texts     []*string `json:"texts"`
+	Pairs     []*string `json:"pairs,omitempty"`
+	Options   Options   `json:"options"`
+	TimeoutMS int       `json:"timeout_ms,omitempty"`
+}
+
+// Encode returns the request's bytes.
+func (r *Request) Encode(format Format) ([]byte, error) {
+	return format.marshal(wireRequest{Version, r.Model, pointers(r.Texts), pointers(r.Pairs), r.Options, r.TimeoutMS})
+}
+
+func pointers(texts []string) []*string {
+	list := make([]*string, len(texts))
+	for i := range texts {
+		list[i] = &texts[i]
+	}
+	return list
+}
+
+// DecodeRequest reads untrusted bytes in either format. The version may be left out.
+func DecodeRequest(data []byte) (*Request, *Failure) {
+	var w wireRequest
+	err := unmarshal(data, &w, true)
+	if err != nil || w.Version > Version {
+		if newer := newerVersion(data); newer != nil {
+			return nil, Fail(BadRequest, "%v", newer)
+		}
+		return nil, Fail(BadRequest, `cannot read the request: %v; one looks like {"texts":["some text"],"options":{}}`, err)
+	}
+	r := &Request{Model: w.Model, Options: w.Options, TimeoutMS: w.TimeoutMS}
+	var textsErr, pairsErr error
+	r.Texts, textsErr = plainTexts("texts", w.Texts)
+	r.Pairs, pairsErr = plainTexts("pairs", w.Pairs)
+	switch err := errors.Join(textsErr, pairsErr); {
+	case len(w.Texts) > MaxRequestRows:
+		return nil, Fail(TooLarge, "the request has %d texts, and the limit is %d: split it, or publish a job", len(w.Texts), MaxRequestRows)
+	case err != nil:
+		return nil, Fail(BadRequest, "%v", err)
+	case len(r.Texts) == 0:
+		return nil, Fail(BadRequest, "the request has no texts")
+	case len(r.Pairs) > 0 && len(r.Pairs) != len(r.Texts):
+		return nil, Fail(BadRequest, "the request has %d texts and %d pairs: give one pair for each text", len(r.Texts), len(r.Pairs))
+	case r.TimeoutMS < 0:
+		return nil, Fail(BadRequest, "timeout_ms cannot be negative")
+	}
+	return r, nil
+}
+
+func plainTexts(key string, list []*string) (texts []string, err error) {
+	for i, text := range list {
+		if text == nil || !utf8.ValidString(*text) {
+			return nil, fmt.Errorf("%s[%d] is not a UTF-8 string", key, i)
+		}
+		texts = append(texts, *text)
+	}
+	return texts, nil
+}
