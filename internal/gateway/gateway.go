@@ -1,0 +1,194 @@
+// Package gateway is the HTTP API: OpenAI's embeddings, Text Embeddings Inference's routes and
+// stoker's own, for every model on the bus.
+package gateway
+
+import (
+	"context"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
+)
+
+// gateway is safe for concurrent use.
+type gateway struct {
+	Flags
+	conn   *nats.Conn
+	roster *jetstream.Roster
+	// inFlight has an item for each request whose body or reply is held.
+	inFlight chan struct{}
+	// descriptions has a *messages.Description for each name on the bus that was asked about.
+	descriptions sync.Map
+}
+
+// call is one HTTP request.
+type call struct {
+	*gateway
+	*http.Request
+	w    http.ResponseWriter
+	body []byte
+}
+
+// A handler returns what to send as JSON, or nil if it has answered.
+type handler func(*call) (any, *problem)
+
+// A dialect words a problem as one of the APIs does.
+type dialect func(*call, *problem)
+
+func (g *gateway) routes() http.Handler {
+	mux := http.NewServeMux()
+	route := func(method, path string, d dialect, h handler) {
+		mux.Handle(method+" "+path, g.serve(d, g.guarded(h)))
+		mux.Handle(path, g.serve(d, onlyMethod(method)))
+	}
+	route(http.MethodPost, "/v1/infer", stokerError, infer)
+	route(http.MethodPost, "/v1/embeddings", openAIError, embeddings)
+	route(http.MethodGet, "/v1/models", openAIError, listModels)
+	route(http.MethodGet, "/v1/models/{model...}", openAIError, showModel)
+	mux.Handle("/v1/", g.serve(openAIError, noRoute))
+	for _, prefix := range []string{"", "/models/{model}"} {
+		route(http.MethodPost, prefix+"/embed", teiError, embed)
+		route(http.MethodPost, prefix+"/predict", teiError, predict)
+		route(http.MethodPost, prefix+"/rerank", teiError, rerank)
+		route(http.MethodGet, prefix+"/info", teiError, info)
+		route(http.MethodPost, prefix+"/{$}", teiError, byTask)
+		mux.Handle("GET "+prefix+"/health", g.serve(teiError, health))
+	}
+	route(http.MethodPost, "/models/{model}", teiError, byTask)
+	mux.Handle("/", g.serve(teiError, noRoute))
+	return mux
+}
+
+func (g *gateway) serve(refuse dialect, h func(*call) *problem) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), g.RequestTimeout)
+		defer cancel()
+		c := &call{gateway: g, Request: r.WithContext(ctx), w: w}
+		if p := h(c); p != nil {
+			if p.kind == overloaded {
+				w.Header().Set("Retry-After", "1")
+			}
+			refuse(c, p)
+		}
+	}
+}
+
+// guarded applies the key and the limits, reads the body and sends the response.
+func (g *gateway) guarded(h handler) func(*call) *problem {
+	return func(c *call) *problem {
+		scheme, key, _ := strings.Cut(c.Header.Get("Authorization"), " ")
+		if g.APIKey != "" && (!strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(key), []byte(g.APIKey)) != 1) {
+			c.w.Header().Set("WWW-Authenticate", "Bearer")
+			return unauthorized.because("send the gateway's --api-key in the header `Authorization: Bearer KEY`")
+		}
+		select {
+		case g.inFlight <- struct{}{}:
+			defer func() { <-g.inFlight }()
+		default:
+			return overloaded.because("the gateway has %d requests in flight: try again shortly", g.MaxRequests)
+		}
+		if p := c.readBody(); p != nil {
+			return p
+		}
+		response, p := h(c)
+		if p == nil && response != nil {
+			c.sendJSON(http.StatusOK, response)
+		}
+		return p
+	}
+}
+
+func (c *call) readBody() *problem {
+	var err error
+	var overLimit *http.MaxBytesError
+	if c.ContentLength <= c.MaxBody {
+		c.body, err = io.ReadAll(http.MaxBytesReader(c.w, c.Body, c.MaxBody))
+	}
+	switch {
+	case c.ContentLength > c.MaxBody, errors.As(err, &overLimit):
+		return tooLarge.because("the body has more than %d bytes (--max-body): send fewer texts", c.MaxBody)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return slowBody.because("the body did not arrive within %s (--request-timeout)", c.RequestTimeout)
+	case err != nil:
+		return malformed.because("cannot read the body: %v", err)
+	}
+	return nil
+}
+
+// decode ignores the keys that into lacks, as Text Embeddings Inference does.
+func (c *call) decode(into any) *problem {
+	switch err := messages.ReadJSON(c.body, into, false); {
+	case errors.Is(err, messages.ErrNotJSON):
+		return malformed.because("cannot read the body: %v", err)
+	case err != nil:
+		return invalid.because("cannot read the body: %v", err)
+	}
+	return nil
+}
+
+func (c *call) sendJSON(status int, response any) {
+	data, err := json.Marshal(response)
+	if err != nil {
+		http.Error(c.w, "cannot write the response: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	c.send(status, messages.JSON, append(data, '\n'))
+}
+
+func (c *call) send(status int, format messages.Format, data []byte) {
+	header := c.w.Header()
+	if header.Set("Content-Type", "application/json"); format == messages.Msgpack {
+		header.Set("Content-Type", "application/msgpack")
+	}
+	header.Set("Content-Length", fmt.Sprint(len(data)))
+	header.Set("X-Content-Type-Options", "nosniff")
+	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(c.RequestTimeout))
+	c.w.WriteHeader(status)
+	_, _ = c.w.Write(data) // the caller has gone
+}
+
+func onlyMethod(method string) func(*call) *problem {
+	return func(c *call) *problem {
+		c.w.Header().Set("Allow", method)
+		return wrongMethod.because("%s takes %s", c.URL.Path, method)
+	}
+}
+
+func noRoute(c *call) *problem {
+	return notFound.because("there is no route %s: stoker has /v1/embeddings, /v1/models, /v1/infer, /embed, /predict, /rerank, /info and /health", c.URL.Path)
+}
+
+// infer is stoker's own route. Its body and its response are those of a request on the bus.
+func infer(c *call) (any, *problem) {
+	request, failure := messages.DecodeRequest(c.body)
+	if failure != nil {
+		return nil, problemOf(failure)
+	}
+	worker, p := c.find(request.Model)
+	if p != nil {
+		return nil, p
+	}
+	request.Model = ""
+	reply, p := c.ask(worker, *request)
+	if p != nil {
+		return nil, p
+	}
+	format := messages.FormatOf(c.body)
+	data, err := reply.Encode(format)
+	if err != nil {
+		return nil, problemOf(err)
+	}
+	c.send(http.StatusOK, format, data)
+	return nil, nil
+}
