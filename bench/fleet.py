@@ -23,13 +23,13 @@ def texts(name: str) -> list[str]:
     return common.read_table(DATA / name)["text"].to_pylist()
 
 
-def rows_file(folder: Path, rows: int, source: str = "short.csv") -> Path:
-    """A CSV file that goes round the source's texts, each made distinct by its row number."""
-    path = folder / f"{rows}-{Path(source).stem}.csv"
+def rows_file(folder: Path, rows: int, source: str = "short.csv", distinct: bool = False) -> Path:
+    """A CSV file that goes round the source's texts. Their row numbers can make them distinct."""
+    path = folder / f"{rows}-{Path(source).stem}-{distinct}.csv"
     if not path.exists():
         with path.open("w", newline="") as file:
             numbered = zip(range(rows), itertools.cycle(texts(source)))
-            csv.writer(file).writerows(itertools.chain([("id", "text")], ((i, f"{text} {i}") for i, text in numbered)))
+            csv.writer(file).writerows(itertools.chain([("id", "text")], ((i, f"{i} {text}" if distinct else text) for i, text in numbered)))
     return path
 
 
@@ -44,7 +44,7 @@ def stopped(folder: Path) -> None:
     """With no worker, the queues stay at their marks and the producer stops reading."""
     with Fleet(folder, EMBEDDER) as fleet:
         fleet.service("preprocessor", "preprocessor")
-        source = rows_file(folder, 1_000_000)
+        source = rows_file(folder, 1_000_000, distinct=True)
         producer = fleet.submit(source, ".parquet")
         rows = []
         for second in (2, 4, 6):
@@ -66,7 +66,7 @@ def flat(folder: Path) -> None:
         ("1 million 384-float embeddings, a batch 10 s late", 1_000_000, EMBEDDER, ".parquet", late),
     ]:
         with free_fleet(folder, model, *flags) as fleet:
-            report = fleet.job(rows_file(folder, count), suffix, *(["--max-length=16"] if model == TINY else []))
+            report = fleet.job(rows_file(folder, count, distinct=True), suffix, *(["--max-length=16"] if model == TINY else []))
             peaks = [
                 f"{fleet.peaks[name] / 1e6:.0f} MB"
                 for name in ("producer", "preprocessor", "worker", "broker", "store")
@@ -85,7 +85,7 @@ def native(folder: Path) -> None:
         def watch() -> None:
             samples.append((fleet.metric("worker", "stoker_messages_total"), memory(worker, "VmRSS")))
 
-        fleet.job(rows_file(folder, 100_000), ".csv", watch=watch)
+        fleet.job(rows_file(folder, 100_000), ".csv", "--no-dedupe", watch=watch)
     marks = [min(samples, key=lambda sample: abs(sample[0] - mark)) for mark in (10_000, 25_000, 50_000, 100_000)]
     print_table(
         ["batches", *(f"{count:,.0f}" for count, _ in marks)],
@@ -137,7 +137,7 @@ def costs(folder: Path) -> None:
 
 def overhead(folder: Path) -> None:
     """The fleet against a bare loop over the same engine, and two one-thread workers against one."""
-    source = rows_file(folder, 6000)
+    source = rows_file(folder, 3000)
     plain = folder / "texts"
     plain.write_text("\0".join(common.read_table(source)["text"].to_pylist()))
     bare = float(subprocess.check_output([BIN / "bare", plain, "--model", EMBEDDER, "--log-level=error"]))

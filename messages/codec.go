@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -14,6 +15,8 @@ var (
 	// ErrNewerVersion is returned by [Decode] for a message written by a later release.
 	ErrNewerVersion = errors.New("the message has a newer format than this release of stoker reads; upgrade it")
 )
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Message is a *[Chunk], *[Batch] or *[Result].
 type Message interface {
@@ -27,15 +30,18 @@ func Encode(m Message) ([]byte, error) {
 	if err := m.validate(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
-	var buf bytes.Buffer
+	// A pooled buffer has already grown to a message's size, and is copied once.
+	buf := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(buf)
+	buf.Reset()
 	enc := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(enc)
-	enc.Reset(&buf)
+	enc.Reset(buf)
 	enc.UseCompactInts(true)
 	if err := enc.Encode(m); err != nil {
 		return nil, err
 	}
-	return buf.Bytes(), nil
+	return bytes.Clone(buf.Bytes()), nil
 }
 
 // Decode fills m from untrusted bytes. After it succeeds, the lengths within m agree with each other.

@@ -11,12 +11,12 @@ type Result struct {
 	Refusal string `msgpack:"refusal,omitempty"`
 	// Fingerprint covers the weights, config, tokenizer, task and precision. Only a worker knows
 	// it and Schema: a preprocessor's results, which are all row errors, have neither.
-	Fingerprint string    `msgpack:"fingerprint,omitempty"`
-	Schema      []Column  `msgpack:"schema,omitempty"`
-	Rows        []int64   `msgpack:"rows"`
-	Outcomes    []Outcome `msgpack:"outcomes"`
-	Origin      Origin    `msgpack:"origin"`
-	Cost        Cost      `msgpack:"cost"`
+	Fingerprint string   `msgpack:"fingerprint,omitempty"`
+	Schema      []Column `msgpack:"schema,omitempty"`
+	Rows        []int64  `msgpack:"rows"`
+	Outcomes    Outcomes `msgpack:"outcomes"`
+	Origin      Origin   `msgpack:"origin"`
+	Cost        Cost     `msgpack:"cost"`
 }
 
 // Origin says who computed a result.

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/cli"
 	"github.com/stoker/stoker/internal/gpuworker"
 	"github.com/stoker/stoker/internal/model"
@@ -65,12 +66,15 @@ func (s *simulated) Run(ctx context.Context, slice *messages.Batch) ([]messages.
 		return nil, ctx.Err()
 	case <-time.After(pause):
 	}
-	if outcome := s.outcome.Load(); outcome != nil {
-		return slices.Repeat([]messages.Outcome{*outcome}, len(slice.Rows)), nil
+	if !s.flags.Free {
+		return s.Model.Run(ctx, slice)
 	}
-	outcomes, err := s.Model.Run(ctx, slice)
-	if s.flags.Free && err == nil {
+	if s.outcome.Load() == nil {
+		outcomes, err := s.Model.Run(ctx, batch.Take(slice, 0, 1))
+		if err != nil {
+			return nil, err
+		}
 		s.outcome.Store(&outcomes[0])
 	}
-	return outcomes, err
+	return slices.Repeat([]messages.Outcome{*s.outcome.Load()}, len(slice.Rows)), nil
 }
