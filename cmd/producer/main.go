@@ -1,4 +1,4 @@
-// Command producer sends jobs to a running fleet, and shows and cancels them.
+// Command producer sends jobs to a running fleet, serves published ones, and shows and cancels them.
 package main
 
 import (
@@ -17,6 +17,7 @@ Examples:
 
   producer submit reviews.csv -o embeddings.parquet --model sentence-transformers/all-MiniLM-L6-v2
   producer submit 'gs://bucket/in/*.csv.gz' -o gs://bucket/out/ --model my-model
+  producer serve --data-root gs://bucket --http 8080
   producer status --watch
 
 Every flag is also a variable: --nats is STOKER_NATS.`
@@ -24,6 +25,7 @@ Every flag is also a variable: --nats is STOKER_NATS.`
 type commands struct {
 	cli.Common
 	Submit submitCommand `cmd:"" help:"Run a job on the fleet, and wait for it. Run it again to resume."`
+	Serve  serveCommand  `cmd:"" help:"Run published jobs and the HTTP gateway, until stopped."`
 	Status statusCommand `cmd:"" help:"Show the models, queues, services and jobs."`
 	Cancel cancelCommand `cmd:"" help:"Stop a job and drop its queued work. Its checkpoint stays."`
 }
@@ -38,10 +40,18 @@ type submitCommand struct {
 	cli.ModelName
 	cli.NATS
 	cli.Streams
+	Detach         bool          `group:"Published jobs" help:"Publish the job for producer serve to run, and print its id."`
+	ID             string        `name:"id" group:"Published jobs" placeholder:"ID" help:"With --detach, the job's id: one that is published twice runs once."`
 	ConnectTimeout time.Duration `group:"Broker" default:"30s" placeholder:"DURATION" help:"How long to try the first connection; 0 is for ever (default: 30s)."`
 }
 
 func (c *submitCommand) Run(p *cli.Program) error {
+	if c.Detach {
+		return c.detach(p)
+	}
+	if c.ID != "" {
+		return cli.Usage(errors.New("--id names a published job: add --detach"))
+	}
 	job, err := p.NewJob(c.Flags, &c.ModelName, c.Streams)
 	if err != nil {
 		return err
@@ -65,6 +75,9 @@ func (c *cancelCommand) Run(p *cli.Program) error {
 		return err
 	}
 	defer conn.Close()
+	if found, err := cancelPublished(p.Context, conn, c.Job); found || err != nil {
+		return err
+	}
 	if err = client.Cancel(p.Context, conn, c.Job); errors.Is(err, client.ErrNoSuchRun) {
 		return fmt.Errorf("there is no job %q: `producer status` lists them", c.Job)
 	}

@@ -66,6 +66,9 @@ func newPlan(ctx context.Context, job Job) (*plan, error) {
 	if job.Logger == nil {
 		job.Logger = zap.NewNop()
 	}
+	if err := job.confine(); err != nil {
+		return nil, err
+	}
 	if job.Output == "/dev/stdout" { // it may stand for a plain file, but nothing can be kept beside it
 		job.Output = standardStream
 	}
@@ -109,6 +112,9 @@ func (p *plan) findInputs(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if p.Shard != nil && p.Shard.Input != "" {
+		return p.findShard(ctx, forced)
+	}
 	for i, pattern := range p.Input {
 		files := []bucket.Info{{Location: standardStream}}
 		if pattern != standardStream {
@@ -120,6 +126,9 @@ func (p *plan) findInputs(ctx context.Context) error {
 		}
 		before := len(p.inputs)
 		for _, file := range files {
+			if err := p.Root.check(file.Location); err != nil {
+				return err
+			}
 			if err := p.addInput(&input{Info: file, format: forced}, file.Location == pattern); err != nil {
 				return err
 			}
@@ -230,6 +239,9 @@ func (p *plan) formatOfFile(asked table.Format) (table.Format, error) {
 func (p *plan) addTarget(location string, format table.Format, inputs []*input) error {
 	if err := format.CheckWritable(); err != nil {
 		return usageError{err}
+	}
+	if err := p.Root.checkOutput(location); err != nil {
+		return err
 	}
 	// Only base names count, so that a job can go on where its files are mounted at another path.
 	digest := sha256.New()

@@ -77,7 +77,7 @@ func (p *plan) leftovers() iter.Seq2[*target, *leftover] {
 func (p *plan) findLeftovers(ctx context.Context) (err error) {
 	switch t := p.targets[0]; {
 	case p.stream:
-	case p.manyFiles():
+	case p.manyFiles() && (p.Shard == nil || p.RowsPerFile > 0): // each of many shards must not list the folder
 		err = p.listLeftovers(ctx)
 	default:
 		t.found[0] = &leftover{location: t.location}
@@ -92,7 +92,9 @@ func (p *plan) findLeftovers(ctx context.Context) (err error) {
 	}
 	// All the leases of a dead producer run out in one wait.
 	return inParallel(ctx, 2*filesInFlight, all, func(ctx context.Context, l *leftover) (err error) {
-		l.state, err = journal.Inspect(ctx, l.location)
+		if err = p.Root.checkOutput(l.location); err == nil {
+			l.state, err = journal.Inspect(ctx, l.location)
+		}
 		return err
 	})
 }

@@ -118,6 +118,9 @@ func (r *reader) claim(ctx context.Context, t *target, part int) (_ *outputFile,
 	if l := t.found[part]; l != nil && l.isDone(t.identityWith(r.fingerprint)) && !l.state.Untidy {
 		return nil, l.state.Finished, nil
 	}
+	if err := r.Root.checkOutput(file.location); err != nil {
+		return nil, nil, err
+	}
 	if file.journal, err = journal.Open(ctx, file.location); err != nil {
 		return nil, nil, err
 	}

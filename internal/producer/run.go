@@ -18,14 +18,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stoker/stoker/client"
+	"github.com/stoker/stoker/messages"
 )
 
 // Job is a file job and its surroundings.
 type Job struct {
 	Flags
-	// Model, Name and Replicas are as in [client.Config].
-	Model, Name string
-	Replicas    int
+	// Model, Name, Replicas and AbandonAfter are as in [client.Config].
+	Model, Name  string
+	Replicas     int
+	AbandonAfter time.Duration
 	// Logger is silent by default. On a terminal it should write to the [Console] that is Stderr.
 	Logger *zap.Logger
 	// Stdin and Stdout are what "-" names.
@@ -33,6 +35,12 @@ type Job struct {
 	Stdout io.Writer
 	// Stderr shows the progress bar and the summary if it is a terminal. Otherwise they are logged.
 	Stderr io.Writer
+
+	// The rest are for a published job. Root confines it, and Shard is the one output to make, whose
+	// record stays so that a second server skips it. Watch is told of the run when it starts.
+	Root  Root
+	Shard *messages.Shard
+	Watch func(run string, progress func() (rows int64, share float64))
 }
 
 // Check finds what would make [Run] refuse the job, as far as that needs no broker and no model.
@@ -64,14 +72,23 @@ func Run(ctx context.Context, conn *nats.Conn, job Job) (Summary, error) {
 	if err := p.cancelEarlierRuns(ctx, conn); err != nil {
 		return Summary{}, err
 	}
+	a := &attempt{plan: p, files: make(chan *outputFile, filesInFlight)}
+	progress := func() estimate { return (&estimator{meter: &a.meter}).at(time.Now()) }
 	run, err := client.Start(ctx, conn, client.Config{
 		Model: p.Model, Name: p.Name, Options: p.Options(), Pairs: p.selection.pairs, Window: int64(p.Window) << 20,
-		NoDedupe: p.NoDedupe, Label: p.Output, Replicas: p.Replicas, Logger: p.Logger,
+		NoDedupe: p.NoDedupe, Label: p.Output, Replicas: p.Replicas, AbandonAfter: p.AbandonAfter, Logger: p.Logger,
+		Progress: func() float64 { return progress().share },
 	})
 	if err != nil {
 		return Summary{}, err
 	}
-	a := &attempt{plan: p, run: run, files: make(chan *outputFile, filesInFlight)}
+	a.run = run
+	if p.Watch != nil {
+		p.Watch(run.ID(), func() (int64, float64) {
+			now := progress()
+			return now.rows, now.share
+		})
+	}
 	summary, err := a.do(ctx, started)
 	if err := run.Close(); err != nil {
 		p.Logger.Warn("cannot remove the run from the broker, which will sweep it later", zap.Error(err))

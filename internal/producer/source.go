@@ -32,6 +32,9 @@ func (p *plan) writeOptions(t *target, layouts []*table.Layout) table.WriteOptio
 
 // open reads an input's header and finds the job's columns in it.
 func (p *plan) open(ctx context.Context, in *input) (_ *source, err error) {
+	if err := p.Root.check(in.Location); err != nil {
+		return nil, err
+	}
 	s := &source{input: in, file: &countingReader{ctx: ctx}}
 	if in.pipe() {
 		s.file.ReadCloser = p.openPipe(ctx, in)

@@ -108,10 +108,15 @@ func shareOf[T float64 | time.Duration](part, whole T) float64 {
 	return min(float64(part)/float64(whole), 1)
 }
 
+const (
+	saturated  = 0.6
+	addWorkers = "add workers or faster devices"
+)
+
 // bottleneck names the stage that was busy for most of the job. The preprocessors' time is not
 // known here: they are the limit when every other stage spent much of its time waiting.
 func bottleneck(stats client.Stats, took timings) (stage, advice string) {
-	const saturated, longEnough = 0.6, time.Second
+	const longEnough = time.Second
 	var working time.Duration
 	for _, worker := range stats.Workers {
 		working += worker.Busy / time.Duration(len(stats.Workers))
@@ -123,7 +128,7 @@ func bottleneck(stats client.Stats, took timings) (stage, advice string) {
 	case took.span >= longEnough && shareOf(busiest, took.span) < saturated:
 		return "preprocessors", "add preprocessors or give them more cores, unless other jobs had the workers"
 	case busiest == working || shareOf(working, took.span) > 0.9:
-		stage, advice = "workers", "add workers or faster devices"
+		stage, advice = "workers", addWorkers
 	case busiest == took.writing:
 		stage, advice = "writing", "write Parquet or to faster storage, or split the input among several producers"
 	default:
@@ -184,14 +189,18 @@ func (p *plan) present(ctx context.Context, s *Summary) error {
 	} else {
 		p.Logger.Info(strings.Join(s.lines(), "; "), zap.Int64("rows", s.Rows), zap.Int64("failed", s.Failed))
 	}
-	if p.Report == "" {
+	return p.writeReport(ctx, s)
+}
+
+func (j *Job) writeReport(ctx context.Context, s *Summary) error {
+	if j.Report == "" {
 		return nil
 	}
 	report, err := json.MarshalIndent(s, "", "  ")
-	if report = append(report, '\n'); err == nil && p.Report == standardStream {
-		_, err = p.Stdout.Write(report)
+	if report = append(report, '\n'); err == nil && j.Report == standardStream {
+		_, err = j.Stdout.Write(report)
 	} else if err == nil {
-		err = bucket.WriteFile(ctx, p.Report, report)
+		err = bucket.WriteFile(ctx, j.Report, report)
 	}
 	if err != nil {
 		return fmt.Errorf("the output is complete, but the report cannot be written: %w", err)

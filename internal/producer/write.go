@@ -87,6 +87,9 @@ func (w *writer) writeAll(ctx context.Context) error {
 }
 
 func (w *writer) writeFile(ctx context.Context, file *outputFile) error {
+	if err := w.Root.checkOutput(file.location); err != nil {
+		return err
+	}
 	out, err := w.create(ctx, file)
 	if err != nil {
 		return err
@@ -98,7 +101,7 @@ func (w *writer) writeFile(ctx context.Context, file *outputFile) error {
 	if err != nil {
 		return err
 	}
-	record := journal.Record{Keep: w.manyFiles()}
+	record := journal.Record{Keep: w.manyFiles() || w.Shard != nil}
 	for {
 		output, err := w.next(ctx, rows)
 		if err != nil {
@@ -112,6 +115,9 @@ func (w *writer) writeFile(ctx context.Context, file *outputFile) error {
 		}
 	}
 	if err := rows.Close(); err != nil {
+		return err
+	}
+	if err := w.Root.checkOutput(file.location); err != nil {
 		return err
 	}
 	record.Size, record.More = counted.count, file.more

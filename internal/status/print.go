@@ -10,7 +10,7 @@ import (
 // Print writes the fleet as tables for people.
 func (f Fleet) Print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	if len(f.Models) == 0 {
+	if len(f.Models)+len(f.Published) == 0 {
 		fmt.Fprintln(w, "No service or job is on this broker.")
 	}
 	for _, m := range f.Models {
@@ -34,6 +34,7 @@ func (f Fleet) Print(out io.Writer) error {
 			fmt.Fprintln(w)
 		}
 	}
+	f.printPublished(w)
 	for _, warning := range f.Warnings {
 		fmt.Fprintln(w, "warning:", warning)
 	}

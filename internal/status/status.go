@@ -14,6 +14,8 @@ import (
 // Fleet is the state of the bus at one moment.
 type Fleet struct {
 	Models []Model `json:"models"`
+	// Published has the published jobs that have not ended, and the last to end.
+	Published []*messages.JobStatus `json:"published"`
 	// Warnings say what looks wrong, and what to do about it.
 	Warnings []string `json:"warnings"`
 }
@@ -57,7 +59,8 @@ func Gather(ctx context.Context, bus *jetstream.Bus, roster *jetstream.Roster) (
 			fleet.Warnings = append(fleet.Warnings, m.warnings()...)
 		}
 	}
-	return fleet, nil
+	err = fleet.gatherPublished(ctx, bus)
+	return fleet, err
 }
 
 func (m *Model) warnings() (warnings []string) {

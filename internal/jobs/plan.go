@@ -1,0 +1,104 @@
+package jobs
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/stoker/stoker/internal/producer"
+	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
+)
+
+const (
+	planID = "plan"
+	// A job's shards are dealt into this many lists, each of which has one shard queued or running.
+	// So a job of thousands of shards takes turns with those published after it.
+	listsPerJob = 8
+)
+
+// plan finds a job's shards and queues them. If a server dies meanwhile, the next does it again.
+func (s *Server) plan(ctx context.Context, status *messages.JobStatus, job producer.Job) error {
+	shards, err := producer.Split(ctx, job)
+	if err == nil && status.State == messages.Queued {
+		err = producer.Check(ctx, job)
+	}
+	var lists []jetstream.Message
+	if err == nil {
+		lists, err = s.deal(shards)
+	}
+	if err != nil {
+		return s.fail(ctx, status.ID, err)
+	}
+	digest := fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%#v", shards)))
+	status, err = s.update(ctx, status.ID, func(status *messages.JobStatus) {
+		if status.State == messages.Queued {
+			status.State, status.Plan, status.Shards, status.Finished = messages.Running, digest, len(shards), make([]byte, (len(shards)+7)/8)
+		}
+	})
+	switch {
+	case err != nil || status.State.Ended():
+		return err
+	case status.Plan != digest:
+		return s.fail(ctx, status.ID, errors.New("the input's files changed while the job was starting: publish it again under a new id"))
+	}
+	return s.shards.Publish(ctx, status.ID, lists...)
+}
+
+func (s *Server) deal(shards []messages.Shard) (lists []jetstream.Message, err error) {
+	for first := range min(len(shards), listsPerJob) {
+		var list []messages.Shard
+		for i := first; i < len(shards); i += listsPerJob {
+			list = append(list, shards[i])
+		}
+		message := listMessage(list)
+		if limit := s.Bus.MaxPayload(); len(message.Data) > limit && limit > 0 {
+			return nil, fmt.Errorf("the list of the job's %d files is too long for the broker's max_payload: raise it, or publish several jobs", len(shards))
+		}
+		lists = append(lists, message)
+	}
+	return lists, nil
+}
+
+// listMessage is named by its first shard, so that a list which is queued twice is kept once.
+func listMessage(shards []messages.Shard) jetstream.Message {
+	data, _ := json.Marshal(messages.ShardList{Version: messages.Version, Shards: shards}) // it has only plain fields
+	return jetstream.Message{ID: strconv.Itoa(shards[0].Number), Data: data}
+}
+
+// runList runs a list's first shard, and sends the rest to the back of the queue.
+func (s *Server) runList(ctx context.Context, status *messages.JobStatus, job producer.Job, data []byte) error {
+	var list messages.ShardList
+	err := json.Unmarshal(data, &list)
+	if list.Version > messages.Version {
+		return messages.ErrNewerVersion
+	}
+	if err != nil || len(list.Shards) == 0 || list.Shards[0].Number < 0 || list.Shards[0].Number >= status.Shards {
+		return fmt.Errorf("%w: it is not a list of the job's shards", messages.ErrMalformed)
+	}
+	if status, err = s.runShard(ctx, status.ID, job, list.Shards[0]); err != nil || status.State.Ended() {
+		return err
+	}
+	if status.ShardsDone == status.Shards {
+		return s.finish(ctx, status, job)
+	}
+	if len(list.Shards) == 1 {
+		return nil
+	}
+	return s.shards.Publish(ctx, status.ID, listMessage(list.Shards[1:]))
+}
+
+// finish writes the report before the job is called done, so that whoever waits for it finds it.
+func (s *Server) finish(ctx context.Context, status *messages.JobStatus, job producer.Job) error {
+	if err := producer.WriteReport(ctx, job, summaryOf(status)); err != nil {
+		return s.fail(ctx, status.ID, err)
+	}
+	job.Logger.Info("the job is done")
+	_, err := s.update(ctx, status.ID, func(status *messages.JobStatus) {
+		status.State, status.Plan, status.Finished = messages.Done, "", nil
+	})
+	return err
+}
