@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -41,6 +42,12 @@ func (f *NATS) Connect(p *Program, name string, patience time.Duration) (*nats.C
 }
 
 func (f *NATS) options() (options []nats.Option, err error) {
+	// A secret is easily given in place of its file, so the value stays out of the error.
+	for flag, file := range map[string]string{"creds": f.Creds, "nkey": f.NKey, "tlscert": f.TLSCert, "tlskey": f.TLSKey, "tlsca": f.TLSCA} {
+		if _, err := os.Stat(file); file != "" && err != nil {
+			return nil, fmt.Errorf("--%s must be the path of a file: %w", flag, errors.Unwrap(err))
+		}
+	}
 	switch {
 	case f.Token != "":
 		options = append(options, nats.Token(f.Token))
