@@ -70,6 +70,7 @@ func composeSpec(t *testing.T, service types.ServiceConfig, volumes string) spec
 
 func TestTheComposeStackRunsJobsAndFillsTheDashboard(t *testing.T) {
 	t.Parallel()
+	dependOnSources(t)
 	data, volumes := newData(t), t.TempDir()
 	project := loadCompose(t, []string{"STOKER_DATA=" + data, "STOKER_MODEL=/data/tiny", "NATS_PASSWORD=" + password, "STOKER_API_KEY=" + apiKey})
 	service := func(name string) spec { return composeSpec(t, project.Services[name], volumes) }

@@ -80,8 +80,9 @@ func startPrometheus(t *testing.T, targets []string) (address string) {
 	text, err := yaml.Marshal(config)
 	must(t, err)
 	address = freeAddress(t)
-	cmd := exec.CommandContext(t.Context(), "prometheus", "--web.listen-address", address)
-	cmd.Dir = t.TempDir()
+	cmd := exec.CommandContext(t.Context(), "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data",
+		"--web.listen-address", address, "--log.level=warn")
+	cmd.Dir, cmd.Stderr = t.TempDir(), t.Output()
 	must(t, os.WriteFile(filepath.Join(cmd.Dir, "prometheus.yml"), text, 0o600))
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the context has killed it

@@ -81,7 +81,8 @@ func readDockerfile() (map[string]*stage, error) {
 		case "ENTRYPOINT":
 			err = errors.Join(err, json.Unmarshal([]byte(rest), &current.entrypoint))
 		case "HEALTHCHECK":
-			err = errors.Join(err, json.Unmarshal([]byte(rest[strings.Index(rest, "["):]), &current.healthcheck))
+			_, command, _ := strings.Cut(rest, "CMD ")
+			err = errors.Join(err, json.Unmarshal([]byte(command), &current.healthcheck))
 		}
 	}
 	return all, err
@@ -156,6 +157,14 @@ func copySources(name, dest string) error {
 		}
 	}
 	return err
+}
+
+// dependOnSources lists the programs' folders. go test notes that, and so drops a cached pass when they change.
+func dependOnSources(t *testing.T) {
+	t.Helper()
+	for _, dir := range []string{"client", "cmd", "internal", "jetstream", "messages"} {
+		must(t, filepath.WalkDir(filepath.Join(testenv.Root(), dir), func(_ string, _ os.DirEntry, err error) error { return err }))
+	}
 }
 
 func assignments(env map[string]string) (list []string) {
