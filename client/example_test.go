@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"os"
 	"path/filepath"
 
@@ -21,7 +20,7 @@ func ExampleStart() {
 
 	run, err := client.Start(ctx, conn, client.Config{Model: "embedder", Options: messages.Options{Dimensions: 8}})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer run.Close()
 	go func() {
@@ -37,7 +36,7 @@ func ExampleStart() {
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		if output.Error != "" {
 			fmt.Printf("%s failed: %s\n", output.Data, output.Error)
@@ -63,7 +62,7 @@ func ExampleInfer() {
 	request := messages.Request{Texts: []string{"my card is late"}, Options: messages.Options{Dimensions: 8}}
 	reply, err := client.Infer(ctx, conn, "embedder", request)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(reply.Schema[0].Name, reply.Outcomes[0].Values[0].Tensor.Shape, "from", reply.Origin.Device)
 
@@ -82,20 +81,20 @@ func ExampleJobs() {
 	defer stop()
 	ctx := context.Background()
 	if err := os.WriteFile(filepath.Join(dataRoot, "in.csv"), []byte("text\nmy card is late\nthank you\n"), 0o600); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	jobs, err := client.NewJobs(conn, 1)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	id, err := jobs.Publish(ctx, messages.Job{"id": "nightly", "model": "embedder", "input": "in.csv", "output": "out.parquet"})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	status, err := jobs.Wait(ctx, id)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(status.ID, status.State, status.Rows, status.Error)
 	// Output: nightly done 2

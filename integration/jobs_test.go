@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stoker/stoker/client"
+	"github.com/stoker/stoker/internal/bucket/buckettest"
 	"github.com/stoker/stoker/internal/testenv"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
@@ -251,4 +252,18 @@ func TestInvalidJobsFailWithTheReasonAndNoneLeavesTheRoot(t *testing.T) {
 	api{t: t, address: httpAddress}.expect("/info", "", 200, `"served_model_name":"bert-embed"`)
 	up.signal(syscall.SIGTERM)
 	up.exits(0)
+}
+
+// This is not parallel, since the server sets the environment.
+func TestAPublishedJobInABucketStaysUnderItsPrefix(t *testing.T) {
+	f, url, local := newFleet(t), buckettest.GCS(t).URL, dataRoot(t, 5, "in/a.csv", "in/b.csv")
+	upload(t, filepath.Join(local, "in"), url+"/team/in")
+	f.serve("--data-root", url+"/team")
+	f.preprocessor()
+	f.worker()
+	f.publish("inside", `"input":["`+url+`/team/in/*.csv"],"output":"out/","format":"jsonl"`)
+	f.publish("beside", `"input":"in/a.csv","output":"`+url+`/team-2/a.csv"`)
+	f.jobEnds("beside", messages.Failed, "outside the server's --data-root")
+	f.jobEnds("inside", messages.Done, "")
+	requireSameRows(t, readOutput(t, url+"/team/out/b.jsonl"), readJSONLines(t, undisturbed(t, filepath.Join(local, "in", "b.csv"), f.model)))
 }

@@ -28,7 +28,7 @@ OPTIONS = {
     "stride": 0,
 }
 HEADER = {"run": "r1", "model": "org/model", "options": OPTIONS, "rows": [7, 3]}
-SCHEMA = [
+SCHEMA: list[dict[str, Any]] = [
     {"name": "label", "type": "text"},
     {"name": "score", "type": "number"},
     {"name": "embedding", "type": "tensor", "dtype": "float32", "rank": 1},
@@ -83,7 +83,7 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "schema": SCHEMA,
         "rows": [7, 3],
         "outcomes": [
-            {"values": [{column["type"]: CELLS[str(column["name"])]} for column in SCHEMA], "truncated": True},
+            {"values": [{column["type"]: CELLS[column["name"]]} for column in SCHEMA], "truncated": True},
             {"error": "too long"},
         ],
         "origin": ORIGIN,
