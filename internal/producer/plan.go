@@ -27,6 +27,7 @@ const standardStream = "-"
 type plan struct {
 	Job
 	selection selection
+	column    defaultColumn
 	inputs    []*input
 	targets   []*target
 	// folder is set for -o DIR/, and stream for standard output, a pipe or a device.

@@ -35,6 +35,9 @@ func (p *plan) preflight(ctx context.Context) error {
 	if err := p.checkNothingIsRead(ctx); err != nil {
 		return err
 	}
+	if err := p.chooseColumn(ctx); err != nil {
+		return err
+	}
 	if err := p.judgeAll(""); err != nil {
 		return err
 	}

@@ -199,6 +199,9 @@ func (r *reader) sendFile(ctx context.Context, file *outputFile, rows *cursor) (
 			r.meter.setRead(r.rows, shareOf(float64(r.passed+rows.position()), float64(r.size)))
 		}
 		if more, err = rows.more(ctx); err != nil {
+			if r.resumable() {
+				err = fmt.Errorf("%w; if you change the file or the flags, run the job again with --overwrite", err)
+			}
 			return false, err
 		}
 		if !more || (count == r.RowsPerFile && count > 0) {

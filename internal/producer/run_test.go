@@ -161,7 +161,7 @@ func TestABrokenShardStopsTheJobAfterTheOnesBeforeIt(t *testing.T) {
 	f := newFleet(t, "bert-classify")
 	write(t, "in/a.csv", numbered(0, 300))
 	write(t, "in/b.csv", "id,text\n"+strings.Repeat("1,late\n", 20000)+"9,\"never closed\n")
-	f.fails(job("out/", "in"), "in/b.csv: ", "20002")
+	f.fails(job("out/", "in"), "in/b.csv: ", "20002", "again with --overwrite")
 	equal(t, "files", visible(t, "out"), []string{"a.csv"})
 }
 

@@ -19,6 +19,15 @@ func Split(ctx context.Context, job Job) ([]messages.Shard, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A shard sees only its own file, so here is where they are all held to one default column.
+	if p.selection.names[0] == "" && len(p.targets) > 1 {
+		if err = p.chooseColumn(ctx); err == nil {
+			err = inParallel(ctx, 4, p.inputs, p.tryOpen)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	shards := make([]messages.Shard, len(p.targets))
 	for i, t := range p.targets {
 		if shards[i].Number = i; p.folder {

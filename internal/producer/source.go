@@ -50,6 +50,11 @@ func (p *plan) open(ctx context.Context, in *input) (_ *source, err error) {
 	}
 	if err == nil {
 		s.picker, err = p.selection.bind(s.Layout())
+	} else if p.InputFormat == "" && in.format.Kind == table.JSONLines {
+		err = fmt.Errorf("%w; it was read as JSON Lines, so for CSV, Parquet or another format give --input-format", err)
+	}
+	if err == nil {
+		err = p.column.agree(s)
 	}
 	if err != nil {
 		s.close()
@@ -152,6 +157,10 @@ func (c *cursor) layout(ctx context.Context, i int) (*table.Layout, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.file.count.Load() == 0 {
+		c.plan.Logger.Warn(fmt.Sprintf("%s is empty (0 bytes)", in))
+	}
+	c.plan.announceColumn()
 	for _, note := range s.Notes() {
 		c.plan.Logger.Info(fmt.Sprintf("%s: %s", in, note))
 	}
@@ -176,7 +185,10 @@ func (c *cursor) more(ctx context.Context) (_ bool, err error) {
 				return false, err
 			}
 		}
-		if c.peeked, err = c.sources[c.at].Next(); errors.Is(err, io.EOF) {
+		if c.peeked, err = c.sources[c.at].Next(); err == nil {
+			err = c.sources[c.at].columns[0].Confirm(c.peeked)
+		}
+		if errors.Is(err, io.EOF) {
 			c.sources[c.at].close()
 			c.sources[c.at], c.at, c.passed = nil, c.at+1, c.passed+in.Size
 		} else if err != nil {

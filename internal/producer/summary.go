@@ -178,7 +178,11 @@ func (s *Summary) lines() []string {
 		add(true, "failed: %s", e)
 	}
 	unshown := s.Failed - int64(len(s.FirstErrors))
-	add(unshown > 0, "%s: see the output's error column", count(unshown, "other failed row"))
+	noun := "failed row"
+	if len(s.FirstErrors) > 0 {
+		noun = "other " + noun
+	}
+	add(unshown > 0, "%s: see the output's error column", count(unshown, noun))
 	return lines
 }
 

@@ -3,6 +3,8 @@ package table
 import (
 	"bufio"
 	"bytes"
+	"errors"
+	"fmt"
 	"io"
 
 	"github.com/klauspost/compress/gzip"
@@ -28,15 +30,30 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 	}
 	switch {
 	case startsWith("\x1f\x8b"):
-		return gzip.NewReader(buffered)
+		decoder, err := gzip.NewReader(buffered)
+		return unpacked{decoder}, explainEnd(err)
 	case startsWith("\x28\xb5\x2f\xfd"), startsWith("\x50\x2a\x4d\x18"):
 		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1))
 		if err != nil {
 			return nil, err
 		}
-		return decoder.IOReadCloser(), nil
+		return unpacked{decoder.IOReadCloser()}, nil
 	}
 	return io.NopCloser(buffered), nil
+}
+
+type unpacked struct{ io.ReadCloser }
+
+func (u unpacked) Read(p []byte) (int, error) {
+	n, err := u.ReadCloser.Read(p)
+	return n, explainEnd(err)
+}
+
+func explainEnd(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the compressed file is cut short (%w): copy or download it again", err)
+	}
+	return err
 }
 
 type compressor interface {

@@ -65,10 +65,28 @@ type Column struct {
 	header *header
 	index  int
 	key    string
+	only   bool
 }
 
 // Name is the column's name in its file.
 func (c Column) Name() string { return c.key }
+
+// Only reports whether the column was taken for "text" because the input seemed to have no other.
+func (c Column) Only() bool { return c.only }
+
+// Confirm refuses a record that shows the supposed only column to be one of several, as in JSON
+// any row can.
+func (c Column) Confirm(rec *Record) error {
+	if !c.only {
+		return nil
+	}
+	for _, key := range rec.header.keys {
+		if key != c.key {
+			return fmt.Errorf("line %d brings the key %q, after %q was read as the only column: choose one with --column", rec.line, key, c.key)
+		}
+	}
+	return nil
+}
 
 // Column finds a column by its exact name, or else whatever its case and the space around it.
 // The empty name means "text", or the only column. An input with no columns has no text in any
@@ -83,11 +101,11 @@ func (l *Layout) Column(name string) (Column, error) {
 		found = matches(l.keys, sought)
 	}
 	if len(found) == 0 && name == "" && len(l.names) == 1 {
-		found = []int{0}
+		return Column{header: l.header, key: l.keys[0], only: true}, nil
 	}
 	switch {
 	case len(found) == 1:
-		return Column{l.header, found[0], l.keys[found[0]]}, nil
+		return Column{header: l.header, index: found[0], key: l.keys[found[0]]}, nil
 	case len(found) > 1:
 		return Column{}, fmt.Errorf("columns %d and %d could both be %q: give the exact name, or rename one; the columns are %s",
 			found[0]+1, found[1]+1, sought, list(l.names))

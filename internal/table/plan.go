@@ -3,6 +3,7 @@ package table
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/stoker/stoker/internal/table/cell"
@@ -69,7 +70,7 @@ func newPlan(opts WriteOptions) (*plan, error) {
 	if p.added = append(p.added, "error"); opts.Attribution {
 		p.added = append(p.added, "worker", "device", "batch")
 	}
-	p.added = p.avoid(func(name string) bool { _, taken := p.byKey[name]; return taken })
+	p.added = p.avoid(slices.Collect(maps.Keys(p.byKey)))
 	return p, nil
 }
 
@@ -199,7 +200,9 @@ func (p *plan) fixedSlots(rec *Record) ([]int, error) {
 const lateCure = "read the input from a file, write JSON Lines, or pick columns with --keep"
 
 // avoid returns the added columns' names, with a suffix on those that an input has taken.
-func (p *plan) avoid(taken func(string) bool) []string {
+// Case does not set names apart, since DuckDB and other SQL engines ignore it.
+func (p *plan) avoid(keys []string) []string {
+	taken := func(name string) bool { return len(matches(keys, name)) > 0 }
 	names := slices.Clone(p.added)
 	for i, name := range p.added {
 		for taken(names[i]) || slices.Contains(names[:i], names[i]) || (names[i] != name && slices.Contains(names[i+1:], names[i])) {

@@ -68,6 +68,14 @@ func TestClashes(t *testing.T) {
 	equal(t, out.data, "text,label,label_pred,error,label_pred_pred,error_pred\na,b,c,d,good,\n")
 	equal(t, fmt.Sprint(out.Renamed()), "[{label label_pred_pred} {error error_pred}]")
 
+	for _, name := range []string{"csv", "jsonl", "parquet"} {
+		opts := table.WriteOptions{Format: format(name), Schema: sampleSchema[:2]}
+		for _, in := range []input{csv("text,Label,SCORE,Error\na,b,c,d\n"), jsonl(`{"text":"a","Label":"b","SCORE":"c","Error":"d"}`)} {
+			back := must(input{format: name, data: must(convert(opts, in)).data}.open())
+			equal(t, strings.Join(back.Layout().Columns(), ","), "text,Label,SCORE,Error,label_pred,score_pred,error_pred")
+		}
+	}
+
 	opts.Format = format("jsonl")
 	for rows, first := range map[int]string{3000: `"label_pred":"good"`, 18000: `"label":"good"`} {
 		out = must(convert(opts, jsonl(strings.Repeat("{\"text\":\"a\"}\n", rows)+`{"text":"z","label":"mine"}`)))

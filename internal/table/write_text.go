@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/stoker/stoker/internal/table/cell"
@@ -221,7 +220,7 @@ func (e *jsonEncoder) membersOf(h *header) (m jsonMembers) {
 		}
 		return spelled
 	}
-	m.carried, m.added = spell(keys), spell(e.avoid(func(name string) bool { return slices.Contains(keys, name) }))
+	m.carried, m.added = spell(keys), spell(e.avoid(keys))
 	return m
 }
 
