@@ -24,6 +24,8 @@ type memos struct {
 	newer, older map[[2]uint64]*memo
 	// meanBytes follows the size of outcomes, to turn the budget into a count.
 	meanBytes float64
+	// filledBytes counts the outcomes since the last turn of generations, in case they outgrew the mean.
+	filledBytes int
 }
 
 func newMemos() *memos {
@@ -40,7 +42,7 @@ func (m *memos) find(text, pair string) (found *memo, seen bool) {
 		found = new(memo)
 	}
 	if float64(len(m.newer))*(m.meanBytes+memoOverhead) >= memoBudget/2 {
-		m.older, m.newer = m.newer, make(map[[2]uint64]*memo, len(m.newer))
+		m.forget()
 	}
 	m.newer[key] = found
 	return found, seen
@@ -49,4 +51,11 @@ func (m *memos) find(text, pair string) (found *memo, seen bool) {
 func (m *memos) fill(entry *memo, outcome messages.Outcome, origin *messages.Origin, bytes int) {
 	entry.outcome, entry.origin = outcome, origin
 	m.meanBytes += (float64(bytes) - m.meanBytes) / 64
+	if m.filledBytes += bytes; m.filledBytes > memoBudget {
+		m.forget()
+	}
+}
+
+func (m *memos) forget() {
+	m.older, m.newer, m.filledBytes = m.newer, make(map[[2]uint64]*memo, len(m.newer)), 0
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,8 @@ type dispatcher struct {
 
 	// arrived has the count of arrivals at the last two checks, the older first.
 	arrived [2]int64
+	// returned is the number of rows that had been returned at the last check.
+	returned int64
 
 	waitingFor string
 	saidAt     time.Time
@@ -73,18 +76,20 @@ func (d *dispatcher) run(ctx context.Context) error {
 	return err
 }
 
-// sendChunk publishes a chunk, unless the run already has its share of the queue: one chunk for each
-// preprocessor thread, and one behind it for each preprocessor. That is how jobs take turns.
+// sendChunk publishes a chunk, unless the run already has its share of the queue, which is how jobs
+// take turns: two for each preprocessor, and one for each further thread while that is at most a
+// second's work.
 func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
-	preprocessors, threads := d.roster.Present(messages.PreprocessorRole, d.config.Name), 0
-	for _, p := range preprocessors {
+	present, threads := d.roster.Present(messages.PreprocessorRole, d.config.Name), 0
+	for _, p := range present {
 		threads += p.Threads
 	}
-	threads = max(threads, 1)
-	if queued, err := d.queues[0].Count(ctx, d.id); err != nil || queued >= threads+max(len(preprocessors), 1) {
+	preprocessors, threads := max(len(present), 1), max(threads, 1)
+	recentRows := int(d.ledger.arrivals() - d.arrived[0])
+	share := max(2*preprocessors, min(threads+preprocessors, recentRows/minChunkRows))
+	if queued, err := d.queues[0].Backlog(ctx, d.id); err != nil || queued.Messages >= share {
 		return false, nil // check deals with a broker that does not answer
 	}
-	recentRows := int(d.ledger.arrivals() - d.arrived[0])
 	chunk := d.emptyChunk()
 	d.ledger.takeChunk(chunk, recentRows/threads)
 	if len(chunk.Rows) == 0 {
@@ -101,13 +106,12 @@ func (d *dispatcher) publish(ctx context.Context, chunk *messages.Chunk) error {
 	return d.queues[0].Publish(ctx, d.id, jetstream.Message{ID: jetstream.RowsID(chunk.Rows), Data: data})
 }
 
-// check does nothing while results flow. Otherwise it mends what the broker lost, and says what the
-// run is waiting for.
+// check does nothing while rows are being returned. Otherwise it mends what the broker lost, and says
+// what the run is waiting for.
 func (d *dispatcher) check(ctx context.Context) error {
-	arrived := d.ledger.arrivals()
-	flowing := arrived != d.arrived[1]
-	d.arrived = [2]int64{d.arrived[1], arrived}
-	if flowing {
+	d.arrived = [2]int64{d.arrived[1], d.ledger.arrivals()}
+	before := d.returned
+	if d.returned = d.ledger.returned(); d.returned != before {
 		return nil
 	}
 	if cancelled, err := d.bus.Cancelled(ctx, d.id); cancelled {
@@ -122,16 +126,24 @@ func (d *dispatcher) check(ctx context.Context) error {
 			return nil
 		}
 	}
+	// Work only moves forward, so a missing row below all that the queues hold, looked at in their
+	// order, is in none of them. That shows while later rows still flow.
+	queued, lowest := 0, int64(math.MaxInt64)
 	for _, queue := range d.queues {
-		if count, err := queue.Count(ctx, d.id); err != nil {
-			return nil
-		} else if count > 0 {
-			d.sayWhatIsAwaited()
+		backlog, err := queue.Backlog(ctx, d.id)
+		if err != nil {
 			return nil
 		}
+		queued, lowest = queued+backlog.Messages, min(lowest, backlog.LowestRow)
 	}
-	if lost := d.ledger.requeue(); lost > 0 {
-		d.config.Logger.Warn("the broker lost some rows; sending them again", zap.Int("rows", lost))
+	if lowest > d.returned {
+		if lost := d.ledger.requeue(lowest); lost > 0 {
+			d.config.Logger.Warn("the broker lost some rows; sending them again", zap.Int("rows", lost))
+		}
+	}
+	if queued > 0 {
+		d.sayWhatIsAwaited()
+		return nil
 	}
 	select {
 	case <-d.ledger.schemaKnown:

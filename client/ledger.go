@@ -66,12 +66,14 @@ type ledger struct {
 	finished   bool
 	used       int64
 	heldBytes  int
-	outbox     outbox
-	memos      *memos
-	spill      spill
-	arrived    int64
-	lastOrigin *messages.Origin
-	stats      Stats
+	// resultBytes is the size of a row in the last result.
+	resultBytes int
+	outbox      outbox
+	memos       *memos
+	spill       spill
+	arrived     int64
+	lastOrigin  *messages.Origin
+	stats       Stats
 }
 
 func newLedger(config Config, maxRowText int) (*ledger, error) {
@@ -186,6 +188,7 @@ func (l *ledger) record(result *messages.Result, encoded []byte) error {
 	l.arrived += int64(newRows)
 	if len(result.Schema) > 0 && len(result.Rows) > 0 {
 		l.stats.add(result, newRows)
+		l.resultBytes = len(encoded) / len(result.Rows)
 	}
 	wake(l.progress)
 	return nil

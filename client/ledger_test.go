@@ -74,14 +74,15 @@ func TestEveryRowComesOutOnceAndInOrderWhateverTheFleetDoes(t *testing.T) {
 					}
 				}
 			},
-			"stall": func(*rapid.T) { l.requeue() },
+			"stall": func(t *rapid.T) { l.requeue(rapid.Int64Range(0, l.tail).Draw(t, "below")) },
 			"read":  drain,
 		})
 		l.finish()
-		l.requeue()
-		last := take(l)
-		if err := echo(t, l, "f", last.Rows, last.Texts); err != nil {
-			t.Fatal(err)
+		l.requeue(l.tail)
+		for last := take(l); len(last.Rows) > 0; last = take(l) {
+			if err := echo(t, l, "f", last.Rows, last.Texts); err != nil {
+				t.Fatal(err)
+			}
 		}
 		drain(t)
 		if returned != len(sent) || l.used != 0 || l.heldBytes != 0 || len(l.spill.files) != 0 {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"slices"
 	"time"
 
 	"github.com/stoker/stoker/messages"
@@ -73,22 +74,27 @@ func (l *ledger) takeChunk(chunk *messages.Chunk, wantedRows int) {
 		o.bytes = 0
 	}
 	o.maxRows = max(minChunkRows, min(wantedRows, 2*o.maxRows, maxChunkRows))
+	// A chunk's rows come back shuffled among its results, so all of those must fit in memory together.
+	o.maxRows = max(1, min(o.maxRows, l.maxHeldBytes/max(l.resultBytes, 1)))
 	wake(l.room)
 }
 
-// requeue puts every missing row in the outbox, and returns how many had been published before.
-func (l *ledger) requeue() int {
+// requeue adds the missing rows below a number to the outbox, and returns how many were not in it.
+func (l *ledger) requeue(below int64) (lost int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o := &l.outbox
-	unsent := len(o.rows)
+	waiting := o.rows
 	o.rows, o.bytes = nil, 0
 	for row := l.head; row < l.tail; row++ {
-		if s := l.slot(row); s.state == missing {
+		s := l.slot(row)
+		if _, unsent := slices.BinarySearch(waiting, row); s.state == missing && (unsent || row < below) {
 			o.push(row, len(s.text)+len(s.pair))
+			if !unsent {
+				lost++
+			}
 		}
 	}
-	lost := max(0, len(o.rows)-unsent)
 	l.stats.Resent += int64(lost)
 	wake(l.room)
 	return lost

@@ -207,7 +207,7 @@ func (r *Run) receive(_ context.Context, d *jetstream.Delivery) error {
 		r.config.Logger.Warn("dropping a result", zap.String("id", d.ID), zap.Error(err))
 		return nil
 	case result.Refusal != "":
-		return fmt.Errorf("%s refused the job: %s", result.Origin.Worker, result.Refusal)
+		return fmt.Errorf("%s (refused by %s)", result.Refusal, result.Origin.Worker)
 	}
 	return r.ledger.record(&result, d.Data)
 }

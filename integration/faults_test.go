@@ -39,9 +39,11 @@ func startScenario(f *fleet, input string) *scenario {
 	return s
 }
 
-func (s *scenario) startPreprocessor(i int) { s.preprocessors[i] = s.preprocessor("--batch-tokens=1500") }
-func (s *scenario) startWorker(i int)       { s.workers[i] = s.slowWorker(batchDelay) }
-func (s *scenario) startProducer()          { s.job = s.submit(s.input, "-o", s.output) }
+func (s *scenario) startPreprocessor(i int) {
+	s.preprocessors[i] = s.preprocessor("--batch-tokens=1500")
+}
+func (s *scenario) startWorker(i int) { s.workers[i] = s.slowWorker(batchDelay) }
+func (s *scenario) startProducer()    { s.job = s.submit(s.input, "-o", s.output) }
 
 func (s *scenario) newJob() {
 	s.output = filepath.Join(s.t.TempDir(), "out.jsonl")

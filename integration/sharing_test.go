@@ -102,6 +102,21 @@ func TestJobsTakeTurnsAndADeadOneHoldsUpNoOther(t *testing.T) {
 	f.awaitClean()
 }
 
+func TestLostRowsAreSentAgainWhileLaterRowsStillFlow(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.preprocessor("--batch-tokens=1500")
+	// At this pace the rows in the window would take longer than any wait here.
+	job := f.submit(writeRows(t, 300000), "-o", "-")
+	eventually(t, "batches wait", func() bool { return f.queue("BATCHES").NumPending >= 8 })
+	stream, err := f.js.Stream(t.Context(), "STOKER_BATCHES_bert-embed")
+	must(t, err)
+	must(t, stream.Purge(t.Context()))
+	f.slowWorker(batchDelay)
+	job.logs("the broker lost some rows")
+	eventually(t, "the first row is written", func() bool { return strings.HasPrefix(job.stdout.String(), `{"id":"0",`) })
+}
+
 func TestCancelEndsAJobAndItCanResume(t *testing.T) {
 	t.Parallel()
 	f, input, output := newFleet(t), writeRows(t, scenarioRows), scratch(t, "out.jsonl")

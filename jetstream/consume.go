@@ -29,7 +29,8 @@ type Consumer struct {
 	// Slots is the most messages that are held at once. One is pulled for each free slot.
 	Slots int
 	// Gate, if set, is called before each pull, and blocks until more work is wanted or ctx ends.
-	Gate func(ctx context.Context)
+	// held counts the messages in hand.
+	Gate func(ctx context.Context, held func() int)
 	// Alone, if set, picks the messages that must be handled while nothing else is held.
 	Alone func(*Delivery) bool
 	// Handle is called concurrently. When it returns nil the message is acknowledged. An error
@@ -78,7 +79,7 @@ func (l *consumeLoop) step(ctx context.Context) {
 	}
 	release := sync.OnceFunc(func() { <-l.slots })
 	if l.Gate != nil {
-		l.Gate(ctx)
+		l.Gate(ctx, func() int { return len(l.slots) - 1 })
 	}
 	var msg *nats.Msg
 	err := l.queue.bus.retry(ctx, "read "+l.queue.stream, func() (err error) {

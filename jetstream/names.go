@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -39,11 +40,12 @@ func CheckName(name string) error {
 }
 
 // RowsID names a message by the rows that it holds, so that publishing it twice stores it once.
+// It starts with the lowest row, for [Backlog].
 func RowsID(rows []int64) string {
 	if len(rows) == 0 {
 		return "schema"
 	}
 	hash := fnv.New64a()
 	_ = binary.Write(hash, binary.LittleEndian, rows) // a hash never fails
-	return fmt.Sprintf("%d-%d-%x", rows[0], len(rows), hash.Sum64())
+	return fmt.Sprintf("%d-%d-%x", slices.Min(rows), len(rows), hash.Sum64())
 }

@@ -149,6 +149,17 @@ func TestRepairRemakesAStrandedConsumer(t *testing.T) {
 	requireDepth(t, q, Depth{Waiting: 1})
 }
 
+func TestSweepDropsWorkThatOutlivedItsRun(t *testing.T) {
+	q := queueOf(t, "7-1-ab", "3-suspect", "schema")
+	check(t, errors.Join(q.bus.Batches("m").Ensure(t.Context()), q.bus.Results("live").Ensure(t.Context())))
+	check(t, q.Publish(t.Context(), "live", Message{ID: "1"}))
+	if backlog, err := q.Backlog(t.Context(), "run"); err != nil || backlog != (Backlog{Messages: 3, LowestRow: 3}) {
+		t.Fatal(backlog, err)
+	}
+	check(t, q.bus.Sweep(t.Context()))
+	requireDepth(t, q, Depth{Waiting: 1})
+}
+
 func TestModelName(t *testing.T) {
 	for model, want := range map[string]string{
 		"sentence-transformers/all-MiniLM-L6-v2": "all-minilm-l6-v2",

@@ -102,7 +102,27 @@ func (b *Bus) Sweep(ctx context.Context) error {
 			return err
 		}
 	}
-	return streams.Err()
+	return errors.Join(streams.Err(), b.sweepWork(ctx))
+}
+
+// sweepWork drops what services published for a run just after it was removed.
+func (b *Bus) sweepWork(ctx context.Context) error {
+	models, err := b.Models(ctx)
+	for _, model := range models {
+		for _, queue := range []*Queue{b.Chunks(model), b.Batches(model)} {
+			subjects, listing := queue.subjects(ctx, "*")
+			err = errors.Join(err, listing)
+			seen := map[string]bool{}
+			for subject := range subjects {
+				run, _, _ := strings.Cut(strings.TrimPrefix(subject, queue.prefix), ".")
+				if !seen[run] && CheckName(run) == nil && b.RunGone(ctx, run) {
+					err = errors.Join(err, queue.purge(ctx, run))
+				}
+				seen[run] = true
+			}
+		}
+	}
+	return err
 }
 
 func (b *Bus) bucket(ctx context.Context, config natsjs.KeyValueConfig) (natsjs.KeyValue, error) {

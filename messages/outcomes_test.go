@@ -10,7 +10,7 @@ import (
 )
 
 func TestOutcomesHaveTheBytesThatTheirTagsDescribe(t *testing.T) {
-	values := append(sampleResult().Outcomes[1].Values, Value{}, Value{Text: "both", Number: 1}, Value{Tensor: new(NewTensor([]int64{1, 2}, 2, 1))})
+	values := slices.Concat(sampleResult().Outcomes[1].Values, []Value{{}, {Text: "both", Number: 1}, {Tensor: new(NewTensor([]int64{1, 2}, 2, 1))}})
 	outcomes := Outcomes{{Values: values}, {Values: values, Truncated: true}, {Error: "no"}, {}}
 	direct, err := msgpack.Marshal(outcomes)
 	reflected, _ := msgpack.Marshal([]Outcome(outcomes))

@@ -34,7 +34,6 @@ func (f *fleet) host(p *cli.Program, flags cli.Service, config broker.Config, us
 	if err != nil {
 		return err
 	}
-	config.Logger = p.Logger
 	server, err := broker.Start(config)
 	if err != nil {
 		return err

@@ -26,7 +26,8 @@ func (c *runCommand) Run(p *cli.Program) error {
 	if err != nil {
 		return err
 	}
-	return c.host(p, cli.Service{}, broker.Config{}, func(ctx context.Context, _ *broker.Broker, conn *nats.Conn) error {
+	// No network is shared, so a message may be nearly as large as the broker's store can take.
+	return c.host(p, cli.Service{}, broker.Config{MaxPayload: 24 << 20}, func(ctx context.Context, _ *broker.Broker, conn *nats.Conn) error {
 		return p.RunJob(ctx, conn, job)
 	})
 }

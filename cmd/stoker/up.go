@@ -37,7 +37,7 @@ func (c *upCommand) Run(p *cli.Program) error {
 		return err
 	}
 	defer api.Close()
-	return c.host(p, c.Service, broker.Config{Listen: c.Listen, Store: c.Store}, func(ctx context.Context, b *broker.Broker, conn *nats.Conn) error {
+	return c.host(p, c.Service, broker.Config{Listen: c.Listen, Store: c.Store, Logger: p.Logger}, func(ctx context.Context, b *broker.Broker, conn *nats.Conn) error {
 		bus, err := jetstream.New(conn, jetstream.Config{AckWait: c.AckWait, AbandonAfter: c.AbandonAfter, Logger: p.Logger})
 		if err != nil {
 			return err

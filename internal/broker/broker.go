@@ -2,6 +2,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -20,8 +21,10 @@ type Config struct {
 	// empty, no port is opened.
 	Listen string
 	// Store is the folder for the streams. When it is empty, a temporary one is used.
-	Store  string
-	Logger *zap.Logger
+	Store string
+	// MaxPayload is the size of the largest message. The default is 8 MB.
+	MaxPayload int32
+	Logger     *zap.Logger
 }
 
 // Broker is a running server.
@@ -46,7 +49,10 @@ func Start(config Config) (b *Broker, err error) {
 }
 
 func start(config Config) (*server.Server, error) {
-	options := &server.Options{JetStream: true, StoreDir: config.Store, MaxPayload: 8 << 20, NoSigs: true, DontListen: config.Listen == ""}
+	options := &server.Options{
+		JetStream: true, StoreDir: config.Store, MaxPayload: cmp.Or(config.MaxPayload, 8<<20), MaxPending: 256 << 20,
+		NoSigs: true, DontListen: config.Listen == "",
+	}
 	if config.Listen != "" {
 		host, port, err := net.SplitHostPort(config.Listen)
 		if err == nil {

@@ -15,7 +15,7 @@ func (p *Program) NewJob(flags producer.Flags, model *ModelName, streams Streams
 		return producer.Job{}, err
 	}
 	job := producer.Job{
-		Flags: flags, Model: model.Model, Name: model.Name, Replicas: streams.Replicas,
+		Flags: flags, Model: model.Model, Name: model.Name, Replicas: streams.Replicas, AbandonAfter: streams.AbandonAfter,
 		Logger: p.Logger, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: p.Console,
 	}
 	return job, producer.Check(p.Context, job)

@@ -75,6 +75,8 @@ func appendCUDA(options *ort.SessionOptions, ordinal int) error {
 		"device_id": strconv.Itoa(ordinal),
 		// TF32 keeps 10 bits of a float32's 23. It has no bearing on fp16.
 		"use_tf32": "0",
+		// Older runtimes otherwise add up in fp16, and give zeros on an overflow. Newer ones ignore it.
+		"enable_skip_layer_norm_strict_mode": "1",
 		// The default times every convolution algorithm again for each new shape.
 		"cudnn_conv_algo_search": "HEURISTIC",
 		// Doubling soon covers every shape, after which a run allocates nothing on the device.

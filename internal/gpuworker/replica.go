@@ -134,8 +134,8 @@ func (r *replica) retry(ctx context.Context, lanes int, c *computation, slice *m
 // rescue halves a slice that failed until the fault belongs to single rows, or to the device.
 func (r *replica) rescue(ctx context.Context, c *computation, slice *messages.Batch, into []messages.Outcome, err error) error {
 	outOfMemory := errors.Is(err, engine.ErrOutOfMemory)
-	if outOfMemory && len(slice.Rows) == 1 {
-		// Its neighbours may have held the memory.
+	if len(slice.Rows) == 1 && !errors.Is(err, engine.ErrDeviceBroken) {
+		// Its neighbours may have held the memory, or the process may have been paused past the deadline.
 		err = r.retry(ctx, r.Lanes, c, slice, into)
 	}
 	switch {
@@ -164,8 +164,10 @@ func (r *replica) rescue(ctx context.Context, c *computation, slice *messages.Ba
 
 func (r *replica) shrink(slice *messages.Batch) {
 	cost := batch.Cost(slice)
-	half := max(1, (cost.Tokens+cost.Padding)/2)
-	if budget := r.budget.Load(); half < budget && r.budget.CompareAndSwap(budget, half) {
+	budget := r.budget.Load()
+	// A small slice can fail because a large one holds the memory, so no step is more than a halving.
+	half := max(1, budget/2, (cost.Tokens+cost.Padding)/2)
+	if half < budget && r.budget.CompareAndSwap(budget, half) {
 		r.log.Warn("the device ran out of memory; slices are now smaller", zap.String("device", r.Device.Label), zap.Int64("slice_tokens", half))
 	}
 }

@@ -99,6 +99,20 @@ func TestAFaultOfOneRowFailsOnlyThatRow(t *testing.T) {
 	}
 }
 
+func TestAFaultThatPassesFailsNoRow(t *testing.T) {
+	var happened atomic.Bool
+	r := faultyReplica(func(context.Context, []int64) error {
+		if happened.Swap(true) {
+			return nil
+		}
+		return context.DeadlineExceeded
+	})
+	r.budget.Store(1)
+	if failed, err := failures(t, r); err != nil || len(failed) > 0 {
+		t.Fatal(failed, err)
+	}
+}
+
 func TestABrokenDeviceEndsTheWorkerAndFailsNoRow(t *testing.T) {
 	for _, fault := range []error{engine.ErrDeviceBroken, engine.ErrOutOfMemory, errors.New("something new")} {
 		failed, err := failures(t, faultyReplica(func(context.Context, []int64) error { return fault }))

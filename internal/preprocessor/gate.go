@@ -1,6 +1,7 @@
 package preprocessor
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -22,14 +23,17 @@ type gate struct {
 	roster    *jetstream.Roster
 	model     string
 	fixedMark int
-	// batchBytes is the mean size of the last chunk's batches.
-	batchBytes atomic.Int64
+	// These describe the last chunk's batches: how many, and their mean size.
+	batches, batchBytes atomic.Int64
 }
 
-func (g *gate) wait(ctx context.Context) {
+// wait counts the batches that the chunks in hand will become, or each thread would overshoot the mark.
+func (g *gate) wait(ctx context.Context, held func() int) {
+	const batchesOfFirstChunk = 4
 	for {
+		coming := held() * int(cmp.Or(g.batches.Load(), batchesOfFirstChunk))
 		// A broker that does not answer is the pull's to deal with.
-		if depth, err := g.queue.Depth(ctx); err != nil || depth.Total() < g.mark() {
+		if depth, err := g.queue.Depth(ctx); err != nil || depth.Total()+coming < g.mark() {
 			return
 		}
 		select {
@@ -63,6 +67,7 @@ func (g *gate) observe(batches []jetstream.Message) {
 		total += len(b.Data)
 	}
 	if len(batches) > 0 {
+		g.batches.Store(int64(len(batches)))
 		g.batchBytes.Store(int64(total / len(batches)))
 	}
 }

@@ -13,14 +13,14 @@ import (
 )
 
 const (
-	suspectPrefix = "suspect-"
+	suspectSuffix = "-suspect"
 	// Two services have died holding a message by its third delivery.
 	splitAtAttempt = 3
 	// A suspect runs alone, so this many deaths are its own doing.
 	suspectRuns = 4
 )
 
-func isSuspect(d *jetstream.Delivery) bool { return strings.HasPrefix(d.ID, suspectPrefix) }
+func isSuspect(d *jetstream.Delivery) bool { return strings.HasSuffix(d.ID, suspectSuffix) }
 
 // Work is a chunk or a batch that is about to be decoded.
 type Work struct {
@@ -63,7 +63,7 @@ func (e *Env) Admit(ctx context.Context, id string, w Work) (bool, error) {
 		result := &messages.Result{Run: d.Run, Rows: rows, Origin: messages.Origin{Worker: id}}
 		for range rows {
 			result.Outcomes = append(result.Outcomes, messages.Outcome{
-				Error: fmt.Sprintf("%d services in turn died while they held only this row, so it was not run again", suspectRuns),
+				Error: fmt.Sprintf("this row was sent on its own to %d services in turn, and each died before it finished", suspectRuns),
 			})
 		}
 		return false, e.Answer(ctx, result)
@@ -83,7 +83,7 @@ func (e *Env) split(ctx context.Context, w Work) error {
 		if err != nil {
 			return err
 		}
-		suspects[i] = jetstream.Message{ID: fmt.Sprint(suspectPrefix, row), Data: data}
+		suspects[i] = jetstream.Message{ID: fmt.Sprint(row, suspectSuffix), Data: data}
 	}
 	return w.Queue.Publish(ctx, w.Delivery.Run, suspects...)
 }

@@ -148,6 +148,8 @@ func TooLarge(what string, size, limit int) string {
 
 // Refuse ends a run whose work this service cannot do.
 func (e *Env) Refuse(ctx context.Context, run, id string, reason error) error {
-	e.Logger.Warn("refusing a job", zap.String("run", run), zap.Error(reason))
-	return e.Answer(ctx, &messages.Result{Run: run, Refusal: reason.Error(), Origin: messages.Origin{Worker: id}})
+	// A reason may quote an option of any length, and must still fit in a message.
+	refusal := fmt.Sprintf("%.2000s", reason)
+	e.Logger.Debug("refusing a job", zap.String("run", run), zap.String("reason", refusal))
+	return e.Answer(ctx, &messages.Result{Run: run, Refusal: refusal, Origin: messages.Origin{Worker: id}})
 }

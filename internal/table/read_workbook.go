@@ -96,7 +96,7 @@ func (s *sheetStart) body() func() (grid.Row, error) {
 		}
 		// The margin moves to the end, where a value in it is reported as left over.
 		cells := padded(row.Cells, width)
-		row.Cells = append(cells[margin:], cells[:margin]...)
+		row.Cells = slices.Concat(cells[margin:], cells[:margin])
 		return row, nil
 	}
 }

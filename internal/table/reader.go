@@ -43,7 +43,7 @@ func (o ReadOptions) separator() (byte, error) {
 		return 0, nil
 	case strings.EqualFold(s, "tab") || s == `\t`:
 		return '\t', nil
-	case len(s) == 1 && s[0] < 0x80 && !strings.Contains("\"\r\n\x00", s):
+	case len(s) == 1 && s[0] < 0x80 && !strings.ContainsAny(s, "\"\r\n\x00"):
 		return s[0], nil
 	}
 	return 0, fmt.Errorf(`the separator %q cannot be used: give one ASCII character other than a quote, or "tab"`, o.Separator)

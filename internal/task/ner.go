@@ -48,6 +48,9 @@ func (j *job) aggregation() (string, error) {
 	return name, nil
 }
 
+// maxWindowTokens bounds the memory that one row can take before it is found too large for a message.
+const maxWindowTokens = 16 << 20
+
 func prepareNER(j *job) (prepareFunc, error) {
 	if _, err := j.aggregation(); err != nil {
 		return nil, err
@@ -58,6 +61,10 @@ func prepareNER(j *job) (prepareFunc, error) {
 		return nil, fmt.Errorf("--stride %d must be from 0 to %d, since a window holds %d tokens of text", stride, room-1, room)
 	}
 	return func(text, _ string) (batch.Row, error) {
+		// A byte is at most one token, and each token is in room/(room-stride) windows.
+		if len(text)*room/(room-stride) > maxWindowTokens {
+			return batch.Row{}, fmt.Errorf("a text of %d bytes makes too many windows at --stride %d: lower that, or split the text", len(text), stride)
+		}
 		windows, err := j.tokenizer.Windows(text, j.MaxLength, stride)
 		if err != nil {
 			return batch.Row{}, err
