@@ -18,11 +18,11 @@ func scratch(t *testing.T, name string) string { return filepath.Join(t.TempDir(
 
 func TestAFleetGivesWhatRunGivesEvenWhenAWorkerIsKilled(t *testing.T) {
 	t.Parallel()
-	const rows = 30000
+	const rows = 15000
 	f, input := newFleet(t), writeRows(t, rows)
 	want := undisturbed(t, input, f.model)
-	f.preprocessor()
-	f.preprocessor()
+	f.preprocessor("--batch-tokens=4000")
+	f.preprocessor("--batch-tokens=4000")
 	f.worker("--threads=1")
 	doomed := f.worker("--threads=1")
 

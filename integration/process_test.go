@@ -3,11 +3,13 @@ package integration
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -27,6 +29,8 @@ const patience = 90 * time.Second
 var binDir string
 
 func TestMain(m *testing.M) {
+	// These tests mostly wait, so more run at once than there are cores. A -parallel flag still wins.
+	_ = flag.Set("test.parallel", fmt.Sprint(2*runtime.GOMAXPROCS(0)))
 	os.Exit(func() int {
 		// STOKER_TEST_BIN names a folder that keeps the programs between runs, which spares linking them.
 		if binDir = os.Getenv("STOKER_TEST_BIN"); binDir == "" {

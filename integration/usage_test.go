@@ -43,7 +43,7 @@ func TestMistakesAreNamedWithTheirCure(t *testing.T) {
 		"a gated model":             {run("--model", "org/gated"), 1, []string{"gated", "HF_TOKEN"}},
 		"no such folder":            {run("--model", "./typo"), 1, []string{"folder"}},
 		"architecture":              {run("--model", unsupported), 1, []string{"mamba", "export"}},
-		"no such column":            {run("--model", tiny, "--column", "body"), 1, []string{"body", "product", "--column"}},
+		"no such column":            {run("--model", tiny, "--column", "body"), 1, []string{"body", "the columns are", "product"}},
 		"output exists":             {run("--model", tiny, "-o", taken), 1, []string{"--overwrite"}},
 		"output is input":           {run("--model", tiny, "-o", reviews, "--overwrite"), 2, []string{"input"}},
 		"an option of another task": {run("--model", tiny, "--top-k", "2"), 1, []string{"--top-k"}},
