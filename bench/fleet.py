@@ -29,7 +29,9 @@ def rows_file(folder: Path, rows: int, source: str = "short.csv", distinct: bool
     if not path.exists():
         with path.open("w", newline="") as file:
             numbered = zip(range(rows), itertools.cycle(texts(source)))
-            csv.writer(file).writerows(itertools.chain([("id", "text")], ((i, f"{i} {text}" if distinct else text) for i, text in numbered)))
+            csv.writer(file).writerows(
+                itertools.chain([("id", "text")], ((i, f"{i} {text}" if distinct else text) for i, text in numbered))
+            )
     return path
 
 
@@ -66,7 +68,9 @@ def flat(folder: Path) -> None:
         ("1 million 384-float embeddings, a batch 10 s late", 1_000_000, EMBEDDER, ".parquet", late),
     ]:
         with free_fleet(folder, model, *flags) as fleet:
-            report = fleet.job(rows_file(folder, count, distinct=True), suffix, *(["--max-length=16"] if model == TINY else []))
+            report = fleet.job(
+                rows_file(folder, count, distinct=True), suffix, *(["--max-length=16"] if model == TINY else [])
+            )
             peaks = [
                 f"{fleet.peaks[name] / 1e6:.0f} MB"
                 for name in ("producer", "preprocessor", "worker", "broker", "store")

@@ -163,7 +163,9 @@ func (s *server) feed(ctx context.Context, waiting *waitingRoom, broken func(err
 		}
 		if !s.lanes.TryAcquire(1) {
 			waiting.add(nil) // passes the signal on, since another replica may be free sooner
-			if s.lanes.Acquire(ctx, 1) != nil {
+			s.asking.Store(true)
+			err := s.lanes.Acquire(ctx, 1)
+			if s.asking.Store(false); err != nil {
 				return
 			}
 		}

@@ -23,6 +23,7 @@ type Model interface {
 	service.Preparer
 	// ModelFingerprint covers the weights as well as the preprocessing.
 	ModelFingerprint() string
+	Describe() messages.Description
 	Schema(options messages.Options) ([]messages.Column, error)
 	// Run returns an outcome for each row, or an error soon after ctx ends.
 	Run(ctx context.Context, slice *messages.Batch) ([]messages.Outcome, error)
@@ -48,6 +49,8 @@ type replica struct {
 	// lanes is first come, first served. feeding makes batches start their slices in turn.
 	lanes   *semaphore.Weighted
 	feeding sync.Mutex
+	// asking is set while requests wait for a lane.
+	asking atomic.Bool
 	// budget starts at SliceTokens and falls when the device runs out of memory.
 	budget atomic.Int64
 
@@ -81,7 +84,7 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Ou
 	r.feeding.Lock()
 	at := 0
 	for _, slice := range slices {
-		if r.lanes.Acquire(running, 1) != nil {
+		if r.acquireForBulk(running) != nil {
 			break
 		}
 		into := c.outcomes[at : at+len(slice.Rows)]
@@ -103,6 +106,15 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Ou
 		c.outcomes[i].Truncated = truncated
 	}
 	return c.outcomes, c.cost, nil
+}
+
+// acquireForBulk lets requests go first, but only once, so that they cannot starve a job.
+func (r *replica) acquireForBulk(ctx context.Context) error {
+	if err := r.lanes.Acquire(ctx, 1); err != nil || !r.asking.Load() {
+		return err
+	}
+	r.lanes.Release(1)
+	return r.lanes.Acquire(ctx, 1)
 }
 
 // run computes a slice on a lane that the caller holds.

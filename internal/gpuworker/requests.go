@@ -78,6 +78,12 @@ func (d *desk) model() Model { return d.servers[0].Model }
 
 func (d *desk) maxRequests() int { return maxHeldRequests * len(d.servers) }
 
+func (d *desk) describe(msg *nats.Msg) {
+	description := d.model().Describe()
+	description.SliceTokens, description.MaxRequests = d.servers[0].SliceTokens, d.maxRequests()
+	_ = msg.Respond(description.Encode()) // a caller whose answer is lost times out
+}
+
 // receive must be quick, since a refusal waits behind it.
 func (d *desk) receive(msg *nats.Msg) {
 	arrived, format := time.Now(), messages.FormatOf(msg.Data)

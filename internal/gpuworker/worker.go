@@ -52,7 +52,7 @@ func New(ctx context.Context, env *service.Env, replicas []Replica) (*Worker, er
 		w.desk.servers = append(w.desk.servers, &server{replica: r, fingerprint: r.Model.ModelFingerprint()})
 	}
 	// Whoever sees the worker on the roster must find it listening.
-	if err := w.listen(ctx); err != nil {
+	if err := w.listen(); err != nil {
 		return nil, err
 	}
 	for _, s := range w.desk.servers {
@@ -63,10 +63,10 @@ func New(ctx context.Context, env *service.Env, replicas []Replica) (*Worker, er
 	return w, nil
 }
 
-func (w *Worker) listen(ctx context.Context) error {
+func (w *Worker) listen() error {
 	for subject, handle := range map[string]nats.MsgHandler{
 		jetstream.InferSubject(w.Name):    w.desk.receive,
-		jetstream.DescribeSubject(w.Name): w.desk.describer(ctx),
+		jetstream.DescribeSubject(w.Name): w.desk.describe,
 	} {
 		stop, err := w.Bus.Respond(subject, handle)
 		if err != nil {

@@ -127,6 +127,27 @@ func (e *Executor) Precision() string { return e.runner.precision }
 // GraphFile is the ONNX file that runs: the user's own, or the one that stoker built.
 func (e *Executor) GraphFile() string { return e.runner.file }
 
+// Describe fills in what the model's own files decide.
+func (e *Executor) Describe() messages.Description {
+	m := e.model
+	d := messages.Description{
+		Model: m.Source, Revision: m.Commit, Fingerprint: e.ModelFingerprint(),
+		Task: e.task.name, Precision: e.runner.precision, MaxLength: e.maxLength,
+	}
+	switch e.task.head {
+	case graph.Embedding:
+		for _, mode := range m.Sentence.Pooling.Modes {
+			d.Pooling = append(d.Pooling, string(mode))
+		}
+	case graph.Sequence, graph.Token:
+		d.Labels = m.Config.Labels
+	}
+	if e.task.name == rerank.name {
+		d.Activation = className(rerankActivation(m))
+	}
+	return d
+}
+
 // Schema lists a job's result columns. An error refuses the job.
 func (e *Executor) Schema(opts messages.Options) ([]messages.Column, error) {
 	j, err := e.newJob(opts, false)

@@ -22,6 +22,10 @@ var rerank = definition{
 	bind:      bindRerank,
 }
 
+func rerankActivation(m *model.Model) string {
+	return cmp.Or(m.Sentence.Activation, m.Config.Activation, "torch.nn.Sigmoid")
+}
+
 func bindRerank(_ context.Context, m *model.Model, r *runner) (reader, error) {
 	if m.Sentence.Unsupported != nil {
 		return nil, m.Sentence.Unsupported
@@ -33,7 +37,7 @@ func bindRerank(_ context.Context, m *model.Model, r *runner) (reader, error) {
 	if len(labels) != 1 {
 		return nil, fmt.Errorf("it has %d labels, and a score needs one: use --task classify with --pair-column and --top-k", len(labels))
 	}
-	activate, err := activation(cmp.Or(m.Sentence.Activation, m.Config.Activation, "torch.nn.Sigmoid"))
+	activate, err := activation(rerankActivation(m))
 	if err != nil {
 		return nil, err
 	}
