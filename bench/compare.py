@@ -84,7 +84,7 @@ def run(contender: str, device: str, workloads: list[Workload], record: Record) 
         runs = []
         for w, output in zip(workloads, outputs, strict=True):
             flags = ["--precision", contender.removeprefix("stoker-"), "--device", device, "--no-dedupe", "--overwrite"]
-            command = [
+            command: list[str | Path] = [
                 BIN / "stoker",
                 "run",
                 w.path,

@@ -14,7 +14,7 @@ import psutil
 from common import BIN, CLASSIFIER, DATA, EMBEDDER, ROOT, print_table
 from processes import Fleet, memory
 
-TINY = ROOT / "testdata" / "models" / "bert-classify"
+TINY = str(ROOT / "testdata" / "models" / "bert-classify")
 # The device of a simulated worker costs nothing, and takes a batch whole, as a GPU does.
 FREE = ("--free", "--slice-tokens=65536")
 
@@ -181,7 +181,14 @@ def scaling(folder: Path) -> None:
 
 def startup(folder: Path) -> None:
     """The whole life of a ten-row job, with the model cached: the median of seven."""
-    command = [BIN / "stoker", "run", rows_file(folder, 10), "-o", folder / "ten.jsonl", "--overwrite"]
+    command: list[str | Path] = [
+        BIN / "stoker",
+        "run",
+        rows_file(folder, 10),
+        "-o",
+        folder / "ten.jsonl",
+        "--overwrite",
+    ]
     seconds = statistics.median(common.measure(command, folder / "log").seconds for _ in range(7))
     print_table(["job", "time"], [["ten rows, stoker run", f"{seconds:.2f} s"]])
 

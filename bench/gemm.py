@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from common import CORES
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 
 def limit() -> float:
@@ -42,10 +42,9 @@ def rate(random: np.random.Generator, rows: int, inner: int, columns: int) -> fl
 def operations(model: Path, texts: list[str]) -> float:
     """The multiplications and additions in an embedder's matrix products, with no padding."""
     config = json.loads((model / "config.json").read_text())
-    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(json.loads((model / "sentence_bert_config.json").read_text())["max_seq_length"])
-    lengths = np.array([len(encoding.ids) for encoding in tokenizer.encode_batch(texts)], dtype=float)
+    longest = json.loads((model / "sentence_bert_config.json").read_text())["max_seq_length"]
+    encoded = AutoTokenizer.from_pretrained(model)(texts, truncation=True, max_length=longest)
+    lengths = np.array([len(ids) for ids in encoded["input_ids"]], dtype=float)
     width = config["hidden_size"]
     each_token = 8 * width * width + 4 * width * config["intermediate_size"] + 4 * width * lengths
     return float(config["num_hidden_layers"] * (lengths * each_token).sum())

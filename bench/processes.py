@@ -79,7 +79,7 @@ class Fleet:
         return {s["name"]: s["state"]["messages"] for s in streams if s["name"].startswith("STOKER_")}
 
     def submit(self, source: Path, suffix: str, *flags: str) -> subprocess.Popen:
-        job = [
+        job: list[str | Path] = [
             "submit",
             source,
             "-o",

@@ -38,6 +38,7 @@ def fresh(name: str, source: str = "", files: list[str] | None = None) -> Path:
 def save(model: Any, name: str) -> None:
     folder = fresh(name)
     model.save(str(folder), create_model_card=False)
+    (folder / "README.md").unlink(missing_ok=True)  # an older CrossEncoder writes one regardless
     tokenizer = folder / "tokenizer.json"
     tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()), separators=(",", ":")))
 
