@@ -189,6 +189,7 @@ def report(records: dict[str, Record], workloads: list[Workload], limits: list[f
     peers = [c for c in records if not c.startswith("stoker-")]
     groups = {c: [c] for c in ("ray", REFERENCE, "pytorch-fp16") if c in peers}
     groups |= {"the fastest fp32 peer": [c for c in peers if not c.endswith(("int8", "16"))], "the fastest peer": peers}
+    groups = {title: group for title, group in groups.items() if group}
     rows = []
     for ours in (c for c in records if c not in peers):
         rows += [

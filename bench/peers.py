@@ -52,6 +52,9 @@ def pytorch(model: str, device: str, dtype: str) -> Job:
     from sentence_transformers import SentenceTransformer
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+    # cuDNN attention plans anew for each shape, which made PyTorch several times slower here.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
     if not is_classifier(model):
         encoder = SentenceTransformer(model, device=device, model_kwargs={"dtype": getattr(torch, dtype)})
         return file_job(lambda texts: encoder.encode(texts, batch_size=BATCH, convert_to_tensor=True).float().cpu())

@@ -31,6 +31,8 @@ type dispatcher struct {
 	arrived [2]int64
 	// returned is the number of rows that had been returned at the last check.
 	returned int64
+	// chunkRows is the size of the last chunk.
+	chunkRows int
 
 	waitingFor string
 	saidAt     time.Time
@@ -86,12 +88,13 @@ func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
 	}
 	preprocessors, threads := max(len(present), 1), max(threads, 1)
 	recentRows := int(d.ledger.arrivals() - d.arrived[0])
-	share := max(2*preprocessors, min(threads+preprocessors, recentRows/minChunkRows))
+	share := max(2*preprocessors, min(threads+preprocessors, recentRows/max(d.chunkRows, minChunkRows)))
 	if queued, err := d.queues[0].Backlog(ctx, d.id); err != nil || queued.Messages >= share {
 		return false, nil // check deals with a broker that does not answer
 	}
 	chunk := d.emptyChunk()
-	d.ledger.takeChunk(chunk, recentRows/threads)
+	d.ledger.takeChunk(chunk, recentRows/preprocessors)
+	d.chunkRows = len(chunk.Rows)
 	if len(chunk.Rows) == 0 {
 		return true, nil
 	}

@@ -80,12 +80,20 @@ func (w *writer) node(kind string, output value, args ...any) {
 	if isContrib {
 		node = node.string(7, contribDomain)
 	}
+	var inputs []value
 	for _, arg := range args {
 		if a, ok := arg.(attr); ok {
 			node = node.bytes(5, a.encode())
 		} else {
-			node = node.string(1, string(arg.(value)))
+			inputs = append(inputs, arg.(value))
 		}
+	}
+	// ONNX allows absent inputs at the end, but with them ModernBERT's graph crashes ONNX Runtime on CUDA.
+	for len(inputs) > 0 && inputs[len(inputs)-1] == "" {
+		inputs = inputs[:len(inputs)-1]
+	}
+	for _, input := range inputs {
+		node = node.string(1, string(input))
 	}
 	w.graph = w.graph.bytes(1, node)
 }
