@@ -16,7 +16,7 @@ from processes import Fleet, memory
 
 TINY = str(ROOT / "testdata" / "models" / "bert-classify")
 # The device of a simulated worker costs nothing, and takes a batch whole, as a GPU does.
-FREE = ("--free", "--slice-tokens=65536")
+FREE = ("--free", "--slice-tokens=131072")
 
 
 def texts(name: str) -> list[str]:

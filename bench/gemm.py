@@ -29,11 +29,12 @@ def rate(random: np.random.Generator, rows: int, inner: int, columns: int) -> fl
     feed = {"x": random.standard_normal((rows, inner), np.float32)}
 
     def one_core(_: int) -> float:
-        started, products = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - started) < 0.7:
+        ends, seconds = time.perf_counter() + 1, []
+        while (started := time.perf_counter()) < ends:
             session.run(None, feed)
-            products += 1
-        return 2 * rows * inner * columns * products / elapsed
+            seconds.append(time.perf_counter() - started)
+        # The fastest product is the limit; the others were slowed by something else.
+        return 2 * rows * inner * columns / min(seconds)
 
     with ThreadPoolExecutor(CORES) as pool:
         return sum(pool.map(one_core, range(CORES)))

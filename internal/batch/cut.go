@@ -67,14 +67,14 @@ func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
 }
 
 // fit counts the leading rows that fit the budget once padded; it is at least one. When tight, it
-// also stops before a row that would take the padding past a sixteenth of the budget.
+// also stops before a row that would take the padding past a thirty-second of the budget.
 func fit(rows, budget int, tight bool, extentOf func(int) extent) int {
 	var entries, longest, used int
 	for i := range rows {
 		e := extentOf(i)
 		entries, longest, used = entries+e.entries, max(longest, e.length), used+e.entries*e.length
 		padded := entries * longest
-		if i > 0 && (padded > budget || (tight && padded-used > budget/16)) {
+		if i > 0 && (padded > budget || (tight && padded-used > budget/32)) {
 			return i
 		}
 	}

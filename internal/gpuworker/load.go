@@ -20,7 +20,8 @@ import (
 const (
 	// A core is fastest on a slice whose activations stay in its cache.
 	cpuSliceTokens = 384
-	gpuSliceTokens = 65536
+	// A GPU takes a batch whole, unless that would pad it by thousands of tokens.
+	gpuSliceTokens = 131072
 	// On a GPU slices are launched, copied and decoded while another runs.
 	gpuLanes = 3
 )
@@ -30,7 +31,7 @@ type Flags struct {
 	Device       string        `group:"Worker" placeholder:"DEVICE" help:"auto, cpu, cuda (every visible GPU), or a replica for each of a list such as cuda:0,cuda:1 (default: auto)."`
 	Precision    string        `group:"Worker" placeholder:"TYPE" help:"fp32, fp16 or int8 (default: fp32 on a CPU, fp16 on a GPU)."`
 	Threads      uint          `group:"Worker" placeholder:"N" help:"Slices that each replica runs at once (default: one for each core of a CPU, 3 on a GPU)."`
-	SliceTokens  uint          `group:"Worker" placeholder:"N" help:"The most tokens in one run of the model (default: 384 on a CPU, 65536 on a GPU)."`
+	SliceTokens  uint          `group:"Worker" placeholder:"N" help:"The most tokens in one run of the model (default: 384 on a CPU, 131072 on a GPU)."`
 	SliceTimeout time.Duration `group:"Worker" placeholder:"DURATION" help:"Stop and split a slice that takes longer; a lone row that does fails (default: 5m)."`
 	ONNXRuntime  string        `name:"onnxruntime" group:"Worker" placeholder:"PATH" help:"ONNX Runtime's library, or its folder (default: found or fetched)."`
 }
