@@ -191,6 +191,7 @@ func (s *server) takeTurn(ctx context.Context, waiting *waitingRoom) error {
 		if len(rows) == 0 {
 			return nil
 		}
+		s.askedAt.Store(started.UnixNano())
 		merged, c := merge(rows), &computation{outcomes: make([]messages.Outcome, len(rows))}
 		fault := s.run(ctx, c, merged, c.outcomes)
 		if fault != nil {

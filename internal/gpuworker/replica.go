@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,6 +52,8 @@ type replica struct {
 	feeding sync.Mutex
 	// asking is set while requests wait for a lane.
 	asking atomic.Bool
+	// askedAt is when requests last ran, in Unix nanoseconds.
+	askedAt atomic.Int64
 	// budget starts at SliceTokens and falls when the device runs out of memory.
 	budget atomic.Int64
 
@@ -79,11 +82,10 @@ type computation struct {
 // compute gives every row an outcome. It fails only when ctx ends or the device is broken.
 func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Outcome, messages.Cost, error) {
 	c := &computation{outcomes: make([]messages.Outcome, len(b.Rows))}
-	slices := batch.Slice(b, int(r.budget.Load()))
 	group, running := errgroup.WithContext(ctx)
 	r.feeding.Lock()
 	at := 0
-	for _, slice := range slices {
+	for slice := range r.slices(b) {
 		if r.acquireForBulk(running) != nil {
 			break
 		}
@@ -106,6 +108,25 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Ou
 		c.outcomes[i].Truncated = truncated
 	}
 	return c.outcomes, c.cost, nil
+}
+
+// slices are a quarter of the size while requests keep coming, since each waits for a slice to end.
+func (r *replica) slices(b *messages.Batch) iter.Seq[*messages.Batch] {
+	const requestsStopped = 10 * time.Second
+	return func(yield func(*messages.Batch) bool) {
+		budget := int(r.budget.Load())
+		for _, slice := range batch.Slice(b, budget) {
+			parts := []*messages.Batch{slice}
+			if time.Since(time.Unix(0, r.askedAt.Load())) < requestsStopped {
+				parts = batch.Slice(slice, budget/4)
+			}
+			for _, part := range parts {
+				if !yield(part) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // acquireForBulk lets requests go first, but only once, so that they cannot starve a job.

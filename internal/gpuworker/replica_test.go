@@ -113,6 +113,20 @@ func TestAFaultThatPassesFailsNoRow(t *testing.T) {
 	}
 }
 
+func TestBulkSlicesShrinkWhileRequestsKeepComing(t *testing.T) {
+	var most atomic.Int64
+	r := faultyReplica(func(_ context.Context, rows []int64) error {
+		most.Store(max(most.Load(), int64(len(rows))))
+		return nil
+	})
+	for ago, want := range map[time.Duration]int64{time.Hour: 16, 0: 4} {
+		r.askedAt.Store(time.Now().Add(-ago).UnixNano())
+		if failed, err := failures(t, r); err != nil || len(failed) > 0 || most.Swap(0) != want {
+			t.Fatalf("a request %s ago should give slices of %d rows: %v, %v", ago, want, failed, err)
+		}
+	}
+}
+
 func TestABrokenDeviceEndsTheWorkerAndFailsNoRow(t *testing.T) {
 	for _, fault := range []error{engine.ErrDeviceBroken, engine.ErrOutOfMemory, errors.New("something new")} {
 		failed, err := failures(t, faultyReplica(func(context.Context, []int64) error { return fault }))
