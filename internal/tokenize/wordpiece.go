@@ -12,8 +12,8 @@ import (
 const (
 	// maxWordPieceRunes bounds max_input_chars_per_word.
 	maxWordPieceRunes = 1000
-	// shortWordBytes is the longest word that sugarme's model cuts. It formats a string for every substring that it
-	// tries, which is too slow for the long words of Thai or Hindi, where the cache helps least.
+	// shortWordBytes is the longest ASCII word that sugarme's model cuts. It formats a string for every substring
+	// that it tries, which is too slow for long words and other scripts, where the cache helps least.
 	shortWordBytes = 6
 )
 
@@ -50,9 +50,9 @@ func newWordPiece(spec *modelSpec) (model, error) {
 func (w *wordPiece) fuses(id int32) bool { return id == w.unknown }
 
 func (w *wordPiece) cut(word []byte, work *workspace) {
-	if len(word) <= shortWordBytes {
+	if runes := utf8.RuneCount(word); len(word) <= shortWordBytes && runes == len(word) {
 		w.cutShort(word, work)
-	} else if utf8.RuneCount(word) > w.maxRunes || !w.cutLong(word, work) {
+	} else if runes > w.maxRunes || !w.cutLong(word, work) {
 		work.pieces = append(work.pieces[:0], piece{w.unknown, int32(len(word))})
 	}
 }
@@ -80,12 +80,7 @@ func (w *wordPiece) cutLong(word []byte, work *workspace) bool {
 func (w *wordPiece) cutShort(word []byte, work *workspace) {
 	// Its only error is a missing unknown token, which newWordPiece rules out.
 	tokens, _ := w.inner.Tokenize(string(word))
-	end := 0
 	for _, tok := range tokens {
-		for range tok.Offsets[1] - tok.Offsets[0] {
-			_, size := utf8.DecodeRune(word[end:])
-			end += size
-		}
-		work.pieces = append(work.pieces, piece{int32(tok.Id), int32(end)})
+		work.pieces = append(work.pieces, piece{int32(tok.Id), int32(tok.Offsets[1])})
 	}
 }
