@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -16,10 +17,6 @@ import (
 	"testing"
 	"time"
 
-	// The programs are built from these, so a change in them must not leave a cached pass.
-	_ "github.com/stoker/stoker/internal/cli"
-	_ "github.com/stoker/stoker/internal/gpuworker"
-	_ "github.com/stoker/stoker/internal/preprocessor"
 	"github.com/stoker/stoker/internal/testenv"
 )
 
@@ -50,8 +47,21 @@ func TestMain(m *testing.M) {
 	}())
 }
 
+// dependOnSources looks at every source file, which is how go test learns that a change in a program
+// must not leave a cached pass.
+var dependOnSources = sync.OnceFunc(func() {
+	_ = filepath.WalkDir(testenv.Root(), func(path string, _ fs.DirEntry, _ error) error {
+		if filepath.Base(path) == ".git" {
+			return fs.SkipDir
+		}
+		_, _ = os.Stat(path)
+		return nil
+	})
+})
+
 // command is one of the built programs, not yet started.
 func command(program string, args ...string) *exec.Cmd {
+	dependOnSources()
 	cmd := exec.Command(filepath.Join(binDir, program), args...)
 	cmd.Env = append(os.Environ(), "STOKER_DEVICE=cpu")
 	return cmd

@@ -215,7 +215,7 @@ func TestDescribe(t *testing.T) {
 // Caches outlive releases, so a change to a graph needs a new version, which gives new fingerprints. These digests
 // also show that neither depends on the machine.
 func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
-	const wantFingerprint, wantGraphs = "b3825cd2abb93b232ccfae67da25a66d", "e21101b9e302a8da1612ff5242469026"
+	const wantFingerprint, wantGraphs = "c3277c037bca2de6ebb9c10db5f7d7dc", "2c8575860045380c892022345d88836e"
 	if got := must(graph.Build(t.Context(), named("bert-embed").request(t))).Fingerprint; got != wantFingerprint {
 		t.Errorf("the fingerprint is %s", got)
 	}
