@@ -154,6 +154,9 @@ type link struct {
 	*toxiproxy.Proxy
 }
 
+// Some toxics log through zerolog's global logger.
+func init() { zerolog.SetGlobalLevel(zerolog.Disabled) }
+
 func (f *fleet) throughProxy() link {
 	server := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 	proxy := toxiproxy.NewProxy(server, "nats", freeAddress(f.t), f.broker.address)

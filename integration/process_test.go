@@ -113,7 +113,22 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 	return p
 }
 
-func (p *process) signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) } // it may have exited
+// signal returns from a SIGSTOP only once every thread has stopped, since one may go on for a while.
+func (p *process) signal(sig syscall.Signal) {
+	_ = p.cmd.Process.Signal(sig) // it may have exited
+	if sig != syscall.SIGSTOP {
+		return
+	}
+	eventually(p.t, "the process stops", func() bool {
+		threads, _ := filepath.Glob(filepath.Join("/proc", pid(p), "task", "*", "stat"))
+		for _, thread := range threads {
+			if stat, err := os.ReadFile(thread); err == nil && !bytes.Contains(stat, []byte(") T ")) {
+				return false
+			}
+		}
+		return true
+	})
+}
 
 func (p *process) kill() {
 	p.signal(syscall.SIGKILL)
