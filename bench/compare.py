@@ -62,15 +62,25 @@ def model_for(args: argparse.Namespace, workload: str) -> Path:
     return model_folder(args.classifier if workload == "classifier" else args.embedder, "model.safetensors")
 
 
+def sample(table: pa.Table, share: float, batch: int) -> pa.Table:
+    """Keeps whole batches of the sorted file, so that a peer pads a part of it no more than it pads all of it."""
+    if share >= 1:
+        return table.take(np.arange(round(len(table) * share)) % len(table))
+    order = np.argsort([-len(text) for text in table["text"].to_pylist()], kind="stable")
+    batches = len(table) // batch
+    kept = max(1, round(batches * share))
+    starts = ((np.arange(kept) + 0.5) * batches / kept).astype(int) * batch
+    return table.take(np.sort(np.concatenate([order[start : start + batch] for start in starts])))
+
+
 def make_workloads(args: argparse.Namespace, folder: Path) -> list[Workload]:
     workloads = []
     for name in args.workloads.split(","):
         table = read_table(args.data / WORKLOADS[name])
         # The classifier costs four times as much for each row.
-        rows = round(len(table) * args.share / (4 if name == "classifier" else 1))
-        table = table.take(pa.array(np.arange(rows) % len(table)))
+        table = sample(table, args.share / (4 if name == "classifier" else 1), int(args.batch))
         path = common.write_table(table, folder / (name + Path(WORKLOADS[name]).suffix))
-        workloads.append(Workload(name, model_for(args, name), path, rows))
+        workloads.append(Workload(name, model_for(args, name), path, len(table)))
     return workloads
 
 
