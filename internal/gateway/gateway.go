@@ -17,6 +17,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/stoker/stoker/internal/userjson"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -128,8 +129,8 @@ func (c *call) readBody() *problem {
 
 // decode ignores the keys that into lacks, as Text Embeddings Inference does.
 func (c *call) decode(into any) *problem {
-	switch err := messages.ReadJSON(c.body, into, false); {
-	case errors.Is(err, messages.ErrNotJSON):
+	switch err := userjson.Read(c.body, into, false); {
+	case errors.Is(err, userjson.ErrSyntax):
 		return malformed.because("cannot read the body: %v", err)
 	case err != nil:
 		return invalid.because("cannot read the body: %v", err)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stoker/stoker/internal/producer"
 	"github.com/stoker/stoker/internal/service"
+	"github.com/stoker/stoker/internal/userjson"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -116,7 +117,7 @@ func (s *Server) parse(status *messages.JobStatus) (producer.Job, error) {
 		keys["input"] = []string{input}
 	}
 	data, _ := json.Marshal(keys) // DecodeJob has checked that this works
-	if err := messages.ReadJSON(data, &spec, true); err != nil {
+	if err := userjson.Read(data, &spec, true); err != nil {
 		return producer.Job{}, fmt.Errorf("cannot read the job: %w; its keys are id and the flags of `producer submit`, with underscores", err)
 	}
 	job := producer.Job{
