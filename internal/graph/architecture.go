@@ -7,16 +7,15 @@ import (
 )
 
 // architectures is keyed by a config's model_type.
-var architectures = map[string]architecture{
-	"bert":        bertArchitecture,
-	"distilbert":  distilBERTArchitecture,
-	"modernbert":  modernBERTArchitecture,
-	"mpnet":       mpnetArchitecture,
-	"nomic_bert":  nomicBERTArchitecture,
-	"roberta":     robertaArchitecture,
-	"xlm-roberta": robertaArchitecture,
+var architectures = map[string]architecture{}
+
+func register(a architecture, modelTypes ...string) {
+	for _, name := range modelTypes {
+		architectures[name] = a
+	}
 }
 
+// architecture has one or more of read, generator and see.
 type architecture struct {
 	// module is the encoder's name inside a model that has a head.
 	module string
@@ -26,8 +25,14 @@ type architecture struct {
 	pretraining []string
 	// ownCode is set where published checkpoints point to Python code that computes what is built here.
 	ownCode bool
-	// read takes the model's sizes from its config.
+	// read gives the encoder of text that the Embedding, Sequence and Token heads are put on.
 	read func(config) encoder
+	// generator gives what the Generation head runs.
+	generator func(config) generator
+	// see turns imageInputs into a float32 matrix, from the whole checkpoint w. Beside a generator, that is the features
+	// of one row's image tokens. Without one, it is the output of the request's head.
+	see         func(b *builder, c config, w weights, r Request) value
+	imageInputs []port
 }
 
 // encoder is one model of an architecture.
@@ -78,9 +83,24 @@ func Describe(configJSON []byte) (d Description, err error) {
 		return d, err
 	}
 	d.Architecture = setting(c, "", "model_type")
-	if arch, ok := architectures[d.Architecture]; ok {
-		s := arch.read(c).dimensions()
-		d.Built, d.Positions, d.TokenTypes = true, s.positions, s.tokenTypes > 1
+	arch, built := architectures[d.Architecture]
+	d.Built, d.Images = built, arch.see != nil
+	if arch.read != nil {
+		encoder := arch.read(c)
+		s := encoder.dimensions()
+		d.Heads = []Head{Embedding}
+		d.Positions, d.Width, d.Vocabulary, d.TokenTypes = s.positions, s.width, s.vocabulary, s.tokenTypes > 1
+		if _, ok := encoder.(classifier); ok {
+			d.Heads = append(d.Heads, Sequence, Token)
+		}
+	}
+	switch {
+	case arch.generator != nil:
+		layout := arch.generator(c).layout()
+		d.Heads = append(d.Heads, Generation)
+		d.Positions, d.Width, d.Vocabulary, d.Source = layout.Positions, layout.Width, layout.Vocabulary, layout.Source
+	case d.Images:
+		d.Heads = []Head{Embedding, Sequence}
 	}
 	return d, nil
 }
@@ -93,8 +113,10 @@ func architectureOf(c config) architecture {
 		known := slices.Sorted(maps.Keys(architectures))
 		fail(ErrUnsupported, "its architecture is %q, and those built from a checkpoint are %s", name, strings.Join(known, ", "))
 	}
-	c.only("is_decoder", false)
-	c.only("is_causal", false)
+	if arch.generator == nil {
+		c.only("is_decoder", false)
+		c.only("is_causal", false)
+	}
 	c.only("add_cross_attention", false)
 	c.only("pruned_heads", map[string]any{})
 	c.only("quantization_config")

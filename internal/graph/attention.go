@@ -20,13 +20,19 @@ type selfAttention struct {
 
 func (a selfAttention) headSize() int { return a.query.out / a.heads }
 
-// attend runs a block over x, as a branch from residual.
-func (b *builder) attend(x, residual value, a selfAttention) branch {
+// folded is the same block with fewer biases to add.
+func (a selfAttention) folded() selfAttention {
 	// Attention weights add up to one, so the bias of the values passes through them unchanged.
 	a.output, a.value.bias = a.output.shifted(a.value.bias), nil
 	if a.rotary == (rotary{}) {
 		a.key.bias = nil // it moves all of a query's scores alike, which softmax ignores
 	}
+	return a
+}
+
+// attend runs a block over x, as a branch from residual.
+func (b *builder) attend(x, residual value, a selfAttention) branch {
+	a = a.folded()
 	attend := b.attendOnCPU
 	if b.cuda {
 		attend = b.attendOnCUDA
@@ -106,7 +112,17 @@ func (b *builder) keyRanges() value {
 // distanceBias is a bias on scores, [1, heads, length, length], that depends on a key's position minus the query's.
 // With one head, it applies to all.
 func (b *builder) distanceBias(heads, positions int, bias func(head, distance int) float32) value {
-	farthest := positions - 1
+	table, index := b.distanceTable(heads, positions-1, bias)
+	return b.op("Gather", table, index, attr{"axis", 2})
+}
+
+// clippedDistanceBias is distanceBias for rows of any length: the bias stays the same from farthest on.
+func (b *builder) clippedDistanceBias(heads, farthest int, bias func(head, distance int) float32) value {
+	table, index := b.distanceTable(heads, farthest, bias)
+	return b.op("Gather", table, b.op("Max", b.op("Min", index, b.scalarInt(2*farthest)), b.scalarInt(0)), attr{"axis", 2})
+}
+
+func (b *builder) distanceTable(heads, farthest int, bias func(head, distance int) float32) (biases, index value) {
 	var table []float32
 	for head := range heads {
 		for distance := -farthest; distance <= farthest; distance++ {
@@ -114,8 +130,28 @@ func (b *builder) distanceBias(heads, positions int, bias func(head, distance in
 		}
 	}
 	keys := b.op("Add", b.positions(), b.scalarInt(farthest))
-	index := b.op("Sub", keys, b.reshape(b.positions(), -1, 1))
-	return b.op("Gather", b.constant(table, 1, heads, 2*farthest+1), index, attr{"axis", 2})
+	index = b.op("Sub", keys, b.reshape(b.positions(), -1, 1))
+	return b.constant(table, 1, heads, 2*farthest+1), index
+}
+
+// logBucket gives half of the buckets to the shortest distances, and spreads the rest evenly over the logarithms of
+// those up to farthest.
+func logBucket(distance, buckets, farthest int) int {
+	exact := buckets / 2
+	if distance < exact {
+		return distance
+	}
+	const edge = 1e-9 // a distance on a bucket's edge belongs in it, whichever way its logarithm is rounded
+	share := math.Log(float64(distance)/float64(exact)) / math.Log(float64(farthest)/float64(exact))
+	return min(exact+int(share*float64(buckets-exact)+edge), buckets-1)
+}
+
+// twoWayBucket gives half of the buckets to each direction.
+func twoWayBucket(distance, buckets, farthest int) int {
+	if distance > 0 {
+		return buckets/2 + logBucket(distance, buckets/2, farthest)
+	}
+	return logBucket(-distance, buckets/2, farthest)
 }
 
 // rotary holds the tables of a rotary position embedding.

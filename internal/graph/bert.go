@@ -2,11 +2,13 @@ package graph
 
 const wordEmbeddings = "embeddings.word_embeddings.weight"
 
-var bertArchitecture = architecture{
-	module:      "bert",
-	vocabulary:  wordEmbeddings,
-	pretraining: []string{"cls.predictions.", "cls.seq_relationship."},
-	read:        func(c config) encoder { return readBERT(c, bertBase) },
+func init() {
+	register(architecture{
+		module:      "bert",
+		vocabulary:  wordEmbeddings,
+		pretraining: []string{"cls.predictions.", "cls.seq_relationship."},
+		read:        func(c config) encoder { return readBERT(c, bertBase) },
+	}, "bert")
 }
 
 var bertBase = sizes{vocabulary: 30522, width: 768, inner: 3072, layers: 12, heads: 12, positions: 512, tokenTypes: 2}

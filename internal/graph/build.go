@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,7 +13,7 @@ import (
 )
 
 // version is part of every fingerprint. Raise it with any change to the graphs, or cached ones stay in use.
-const version = 4
+const version = 5
 
 // Build returns the graph for a request, from the cache if it is there. Any number of processes may call it at once.
 func Build(ctx context.Context, req Request) (built Built, err error) {
@@ -31,14 +30,29 @@ func Build(ctx context.Context, req Request) (built Built, err error) {
 	if m.CUDA {
 		device = "cuda"
 	}
-	path := cached(filepath.Join(m.CacheDir, "graphs", fingerprint+"-"+device), func(w *writer) []byte {
-		graph := m.write(ctx, w)
+	dir := filepath.Join(m.CacheDir, "graphs", fingerprint+"-"+device)
+	built = Built{Path: filepath.Join(dir, graphFile), Fingerprint: fingerprint, Precision: m.Precision, CUDA: m.CUDA}
+	var write func(context.Context, *weightsWriter) map[string][]byte
+	switch {
+	case m.Head == Generation:
+		built.Decoder, built.EncoderInputs = m.decoder(), names(m.encoderInputs())
+		built.Inputs, write = names(built.Decoder.stepInputs(m.CUDA)), m.writeGenerator
+		if built.EncoderInputs != nil {
+			built.EncoderPath = filepath.Join(dir, encoderFile)
+		}
+	case m.encoder == nil:
+		built.Inputs, write = names(m.arch.imageInputs), m.writeImageEncoder
+	default:
+		built.Inputs, write = names(m.inputs()), m.writeTextEncoder
+	}
+	cached(dir, []string{built.Path, built.EncoderPath}, func(w *weightsWriter) map[string][]byte {
+		graphs := write(ctx, w)
 		if m.fingerprint(ctx) != fingerprint {
 			check(fmt.Errorf("the weights in %s changed while they were read: try again once they are saved", m.Dir))
 		}
-		return graph
+		return graphs
 	})
-	return Built{Path: path, Fingerprint: fingerprint, Inputs: m.inputs(), Precision: m.Precision}, nil
+	return built, nil
 }
 
 // resolved fills in defaults, and drops what does not apply to the head.
@@ -47,16 +61,14 @@ func (r Request) resolved() (Request, error) {
 	if r.CUDA {
 		device, usual, other = "CUDA", FP16, FP32
 	}
-	if r.Precision = cmp.Or(r.Precision, usual); r.Precision != usual && r.Precision != other {
+	r.Precision = cmp.Or(r.Precision, usual)
+	if r.Precision != usual && r.Precision != other && (r.Precision != BF16 || !r.CUDA || r.Head != Generation) {
 		return r, fmt.Errorf("%w: on %s, --precision is %s or %s, not %s", ErrPrecision, device, usual, other, r.Precision)
 	}
 	switch r.Head {
-	case Sequence, Token:
+	case Sequence, Token, Generation:
 		r.Pooling, r.Dense = Pooling{}, nil
 	case Embedding:
-		if len(r.Pooling.Modes) == 0 {
-			return r, errors.New("an embedding graph needs a pooling mode")
-		}
 	default:
 		return r, fmt.Errorf("unknown head %q", r.Head)
 	}
@@ -81,12 +93,27 @@ func (m *model) open() {
 		c, err := parseConfig(data)
 		check(err)
 		if i == 0 {
-			m.arch = architectureOf(c)
-			m.encoder = m.arch.read(c)
+			m.read(c)
 		}
 		weights, err := checkpoint.Open(dir)
 		check(err)
 		m.folders = append(m.folders, folder{data, c, weights})
+	}
+}
+
+// read finds the part of the architecture that the head runs.
+func (m *model) read(c config) {
+	m.arch = architectureOf(c)
+	name := setting(c, "", "model_type")
+	switch {
+	case m.Head == Generation && m.arch.generator == nil:
+		fail(ErrUnsupported, "%s does not generate text", name)
+	case m.Head == Generation:
+		m.generator = m.arch.generator(c)
+	case m.arch.read != nil:
+		m.encoder = m.arch.read(c)
+	case m.arch.generator != nil:
+		fail(ErrUnsupported, "%s is built for generating text only", name)
 	}
 }
 
@@ -98,7 +125,7 @@ func (m *model) close() {
 
 func (m *model) fingerprint(ctx context.Context) string {
 	hash := sha256.New()
-	fmt.Fprintln(hash, version, m.Head, m.Pooling.Modes, m.Pooling.ExcludePrompt, m.Precision)
+	fmt.Fprintln(hash, version, m.Head, m.Pooling.Modes, m.Pooling.ExcludePrompt, m.Precision, m.Pixels)
 	for _, f := range m.folders {
 		digest, err := f.checkpoint.Digest(ctx)
 		check(err)

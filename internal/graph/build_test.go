@@ -78,6 +78,7 @@ func TestRefusals(t *testing.T) {
 		{"modernbert-embed", withConfig("rope_parameters", object{"full_attention": object{"rope_type": "yarn"}}), graph.ErrUnsupported, "yarn"},
 		{"nomic-bert-embed", withConfig("rotary_emb_fraction", 0.5), graph.ErrUnsupported, "rotary_emb_fraction"},
 		{"nomic-bert-embed", withHead(graph.Sequence), graph.ErrUnsupported, "embeddings only"},
+		{"bert-embed", withHead(graph.Generation), graph.ErrUnsupported, "does not generate"},
 
 		{"bert-embed", withHead(graph.Sequence), graph.ErrNoHead, "sequence-classification"},
 		{"roberta-embed", withHead(graph.Token), graph.ErrNoHead, "token-classification"},
@@ -204,7 +205,10 @@ func TestDescribe(t *testing.T) {
 			t.Errorf("%s: %+v with the inputs %v", name, got, inputs)
 		}
 	}
-	if got := must(graph.Describe([]byte(`{"model_type": "gpt2"}`))); got != (graph.Description{Architecture: "gpt2"}) {
+	if got := must(graph.Describe([]byte(`{"model_type": "t5"}`))); !slices.Equal(got.Heads, []graph.Head{graph.Generation}) || !got.Source {
+		t.Errorf("T5: %+v", got)
+	}
+	if got := must(graph.Describe([]byte(`{"model_type": "gpt2"}`))); got.Architecture != "gpt2" || got.Built || got.Heads != nil {
 		t.Errorf("an unknown architecture: %+v", got)
 	}
 	if _, err := graph.Describe([]byte("{")); err == nil {

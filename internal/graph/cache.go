@@ -5,22 +5,24 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
 
 const (
 	graphFile   = "model.onnx"
+	encoderFile = "encoder.onnx"
 	weightsFile = "weights.bin"
 	draftPrefix = ".draft-"
 )
 
-// cached returns the path of the graph in dir, calling write if it is not there. Files are written in a draft folder
-// and renamed, the graph last. Processes that race write the same bytes, so it does not matter which one wins.
-func cached(dir string, write func(*writer) []byte) string {
-	path := filepath.Join(dir, graphFile)
-	if exists(path) && exists(filepath.Join(dir, weightsFile)) {
-		return path
+// cached calls write, which returns graphs by their files' names, unless dir has the weights and the graphs at paths.
+// Files are written in a draft folder and renamed. Processes that race write the same bytes, so it does not matter
+// which one wins.
+func cached(dir string, paths []string, write func(*weightsWriter) map[string][]byte) {
+	if !slices.ContainsFunc(append(paths, filepath.Join(dir, weightsFile)), missing) {
+		return
 	}
 	root := filepath.Dir(dir)
 	checkCache := func(err error) {
@@ -43,20 +45,23 @@ func cached(dir string, write func(*writer) []byte) string {
 		checkCache(buffered.Flush())
 		checkCache(f.Sync())
 	}
-	var graph []byte
-	create(weightsFile, func(w *bufio.Writer) { graph = write(&writer{data: w}) })
-	create(graphFile, func(w *bufio.Writer) { _, _ = w.Write(graph) })
+	var graphs map[string][]byte
+	create(weightsFile, func(w *bufio.Writer) { graphs = write(&weightsWriter{data: w}) })
+	files := []string{weightsFile}
+	for name, graph := range graphs {
+		create(name, func(w *bufio.Writer) { _, _ = w.Write(graph) })
+		files = append(files, name)
+	}
 
 	checkCache(os.MkdirAll(dir, 0o777))
-	for _, name := range []string{weightsFile, graphFile} {
+	for _, name := range files {
 		checkCache(os.Rename(filepath.Join(draft, name), filepath.Join(dir, name)))
 	}
-	return path
 }
 
-func exists(path string) bool {
+func missing(path string) bool {
 	_, err := os.Stat(path)
-	return err == nil
+	return path != "" && err != nil
 }
 
 // removeAbandonedDrafts frees the space that killed processes left. Failing to is no reason to stop.

@@ -1,10 +1,12 @@
 package graph
 
-var distilBERTArchitecture = architecture{
-	module:      "distilbert",
-	vocabulary:  wordEmbeddings,
-	pretraining: []string{"vocab_transform.", "vocab_layer_norm.", "vocab_projector."},
-	read:        readDistilBERT,
+func init() {
+	register(architecture{
+		module:      "distilbert",
+		vocabulary:  wordEmbeddings,
+		pretraining: []string{"vocab_transform.", "vocab_layer_norm.", "vocab_projector."},
+		read:        readDistilBERT,
+	}, "distilbert")
 }
 
 func readDistilBERT(c config) encoder {

@@ -1,7 +1,7 @@
-// Package graph turns a transformers checkpoint into an ONNX graph tuned for one kind of device.
+// Package graph turns a transformers checkpoint into ONNX graphs tuned for one kind of device.
 //
-// Every input is int32 [rows, length]. Rows are padded on the right, with zeros in every input, and hold at least one
-// token. The one output is float32.
+// Every input of an encoder of text is int32 [rows, length]. Rows are padded on the right, with zeros in every input,
+// and hold at least one token. Every output is float32, token ids aside. [Decoder] describes the graphs that generate.
 package graph
 
 import "errors"
@@ -21,18 +21,20 @@ type Head string
 
 // The heads that a graph can end in.
 const (
-	Embedding Head = "embedding"               // [rows, width]: pooled, after Dense, not normalized
-	Sequence  Head = "sequence-classification" // logits, [rows, labels]
-	Token     Head = "token-classification"    // logits, [rows, length, labels]
+	Embedding  Head = "embedding"               // [rows, width]: pooled, after Dense, not normalized
+	Sequence   Head = "sequence-classification" // logits, [rows, labels]
+	Token      Head = "token-classification"    // logits, [rows, length, labels]
+	Generation Head = "generation"              // the candidates for the next token: see Decoder
 )
 
 // Precision is the number type that a graph computes in.
 type Precision string
 
-// CPUs run FP32 and Int8; CUDA runs FP16 and FP32.
+// CPUs run FP32 and Int8. CUDA runs FP16 and FP32, and for the Generation head's step graph also BF16.
 const (
 	FP32 Precision = "fp32"
 	FP16 Precision = "fp16"
+	BF16 Precision = "bf16"
 	Int8 Precision = "int8"
 )
 
@@ -62,6 +64,13 @@ type Dense struct {
 	Dir string
 }
 
+// Pixels describes the tiles that a model of images takes, as bytes. It reads (byte*Rescale - Mean) / Std.
+type Pixels struct {
+	Height, Width int
+	Rescale       float64
+	Mean, Std     [3]float64
+}
+
 // Request says which graph to build.
 type Request struct {
 	// Dir holds config.json and the weights.
@@ -70,7 +79,9 @@ type Request struct {
 	// Pooling and Dense apply to the Embedding head only.
 	Pooling Pooling
 	Dense   []Dense
-	CUDA    bool
+	// Pixels applies to models of images only.
+	Pixels Pixels
+	CUDA   bool
 	// Precision defaults to FP16 on CUDA and to FP32 on a CPU.
 	Precision Precision
 	// CacheDir is stoker's cache. Graphs are kept under graphs/ in it.
@@ -84,6 +95,13 @@ type Built struct {
 	Fingerprint string
 	Inputs      []string
 	Precision   Precision
+	CUDA        bool
+
+	// With the Generation head, Path is the step graph. EncoderPath is the graph that a row passes through first, if
+	// there is one: the encoder of its source text, or of its image.
+	EncoderPath   string
+	EncoderInputs []string
+	Decoder       Decoder
 }
 
 // Description is what config.json alone says of a model.
@@ -92,8 +110,14 @@ type Description struct {
 	Architecture string
 	// Built is false for an architecture that Build does not know. The fields below are then unset.
 	Built bool
-	// Positions is the most tokens that a row can have.
+	// Heads are those that the architecture can end in.
+	Heads []Head
+	// Images says that it takes images, and Source that it is an encoder-decoder.
+	Images, Source bool
+	// Positions is the most tokens that a row can have, or 0 if the model sets no limit.
 	Positions int
+	// Width is that of a token's states, and Vocabulary the number of tokens. Both are 0 for an encoder of images.
+	Width, Vocabulary int
 	// TokenTypes says that the graph has the input TokenTypeIDs.
 	TokenTypes bool
 }

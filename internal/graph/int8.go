@@ -24,13 +24,7 @@ func (b *builder) quantizedLinear(x value, l linear) value {
 	}
 	// The floor keeps a quiet token's negative values from being stretched over half of the levels.
 	peak = b.op("Max", b.op("ReduceMax", peak, b.ints(1)), b.scalar(2))
-	bias := l.bias
-	l.bias = nil
-	y := b.op("Mul", b.int8Product(b.op("Mul", x, b.op("Reciprocal", peak)), l), peak)
-	if bias == nil {
-		return y
-	}
-	return b.op("Add", y, b.vector(bias))
+	return b.scaledDown(x, peak, l, b.int8Product)
 }
 
 // evenChannels undoes a norm's outsized gains in x, and puts them into the layer's weights instead.

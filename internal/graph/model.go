@@ -2,6 +2,7 @@ package graph
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 )
@@ -9,13 +10,15 @@ import (
 // model is a request with its folders open.
 type model struct {
 	Request
-	arch    architecture
-	encoder encoder
+	arch architecture
+	// At most one of encoder and generator is set, and neither for an encoder of images.
+	encoder   encoder
+	generator generator
 	// folders are the model's own, and then one for each Dense module.
 	folders []folder
 }
 
-func (m *model) inputs() []string {
+func (m *model) inputs() []port {
 	inputs := []string{InputIDs, AttentionMask}
 	if m.encoder.dimensions().tokenTypes > 1 {
 		inputs = append(inputs, TokenTypeIDs)
@@ -23,17 +26,36 @@ func (m *model) inputs() []string {
 	if m.Pooling.ExcludePrompt {
 		inputs = append(inputs, PoolingMask)
 	}
-	return inputs
+	return tokenPorts(inputs...)
 }
 
-// write writes the weights through w, and returns the graph.
-func (m *model) write(ctx context.Context, w *writer) []byte {
-	b := newBuilder(w, m.CUDA, m.Precision)
-	s := m.encoder.dimensions()
-	if s.width%s.heads != 0 {
-		fail(ErrUnsupported, "config.json splits a width of %d into %d heads", s.width, s.heads)
+func tokenPorts(names ...string) (ports []port) {
+	for _, name := range names {
+		ports = append(ports, port{name, typeInt32, []any{"rows", "length"}})
 	}
-	m.folders[0].config.only("head_dim", float64(s.width/s.heads))
+	return ports
+}
+
+func (m *model) writeImageEncoder(ctx context.Context, w *weightsWriter) map[string][]byte {
+	whole := newWeights(ctx, m.folders[0].checkpoint)
+	graph := m.imageGraph(newBuilder(w, m.CUDA, m.Precision), whole)
+	whole.requireAllUsed()
+	return map[string][]byte{graphFile: graph}
+}
+
+func (m *model) imageGraph(b *builder, whole weights) []byte {
+	features := m.arch.see(b, m.folders[0].config, whole, m.Request)
+	return b.model(b.opset(), m.arch.imageInputs, b.output(features, Output, typeFloat32, "rows", "width"))
+}
+
+func (m *model) writeTextEncoder(ctx context.Context, w *weightsWriter) map[string][]byte {
+	b := newBuilder(w, m.CUDA, m.Precision)
+	if s := m.encoder.dimensions(); m.arch.generator == nil { // a decoder's heads have a size of their own
+		if s.width%s.heads != 0 {
+			fail(ErrUnsupported, "config.json splits a width of %d into %d heads", s.width, s.heads)
+		}
+		m.folders[0].config.only("head_dim", float64(s.width/s.heads))
+	}
 
 	body := newWeights(ctx, m.folders[0].checkpoint).find(m.arch.vocabulary)
 	whole, _ := body.parent()
@@ -53,21 +75,12 @@ func (m *model) write(ctx context.Context, w *writer) []byte {
 	if m.Head == Token {
 		result, dims = b.byRow(result, width), []any{"rows", "length", width}
 	}
-	b.node("Identity", Output, result)
-	var inputs []message
-	for _, name := range m.inputs() {
-		inputs = append(inputs, valueInfo(name, typeInt32, "rows", "length"))
-	}
-	return b.model(b.opset(), inputs, valueInfo(Output, typeFloat32, dims...))
+	return map[string][]byte{graphFile: b.model(b.opset(), m.inputs(), b.output(result, Output, typeFloat32, dims...))}
 }
 
 // states runs the encoder, and returns its result as float32.
 func (m *model) states(b *builder, body weights, firstOnly bool) value {
-	x := m.encoder.encode(b, body, firstOnly)
-	if b.float != typeFloat32 {
-		x = b.cast(x, typeFloat32)
-	}
-	return x
+	return b.widen(m.encoder.encode(b, body, firstOnly))
 }
 
 func (m *model) pooled(b *builder, body weights, p Pooling) value {
@@ -87,6 +100,9 @@ func (m *model) pooled(b *builder, body weights, p Pooling) value {
 }
 
 func (m *model) embedding(ctx context.Context, b *builder, body weights) (value, int) {
+	if len(m.Pooling.Modes) == 0 {
+		check(errors.New("an embedding graph needs a pooling mode"))
+	}
 	x, width := m.pooled(b, body, m.Pooling), len(m.Pooling.Modes)*m.encoder.dimensions().width
 	for _, dense := range m.folders[1:] {
 		x, width = b.exact().denseModule(x, width, dense.config, newWeights(ctx, dense.checkpoint))
@@ -107,11 +123,14 @@ func (m *model) logits(b *builder, body weights) (value, int) {
 	} else {
 		x = m.pooled(b, body, Pooling{Modes: []Mode{encoder.sequencePooling()}})
 	}
-	labels := len(setting(c, config{}, "id2label"))
-	if labels == 0 {
-		labels = c.size(2, "num_labels")
+	return encoder.head(b.exact(), whole, m.Head, x, c.labels()), c.labels()
+}
+
+func (c config) labels() int {
+	if named := len(setting(c, config{}, "id2label")); named > 0 {
+		return named
 	}
-	return encoder.head(b.exact(), whole, m.Head, x, labels), labels
+	return c.size(2, "num_labels")
 }
 
 // classSuffixes are the classes of transformers whose heads can have the same tensors, and differ in meaning.

@@ -2,14 +2,16 @@ package graph
 
 const modernBERTEmbeddings = "embeddings.tok_embeddings.weight"
 
-var modernBERTArchitecture = architecture{
-	module:      "model",
-	vocabulary:  modernBERTEmbeddings,
-	pretraining: []string{"head.dense.", "head.norm.", "decoder.weight", "decoder.bias"},
-	read: func(c config) encoder {
-		base := sizes{vocabulary: 50368, width: 768, inner: 1152, layers: 22, heads: 12, positions: 8192}
-		return modernBERT{commonSizes(c, base), c}
-	},
+func init() {
+	register(architecture{
+		module:      "model",
+		vocabulary:  modernBERTEmbeddings,
+		pretraining: []string{"head.dense.", "head.norm.", "decoder.weight", "decoder.bias"},
+		read: func(c config) encoder {
+			base := sizes{vocabulary: 50368, width: 768, inner: 1152, layers: 22, heads: 12, positions: 8192}
+			return modernBERT{commonSizes(c, base), c}
+		},
+	}, "modernbert")
 }
 
 // modernBERT normalizes before each block, and most of its layers see only a window of nearby tokens.

@@ -1,10 +1,12 @@
 package graph
 
-var mpnetArchitecture = architecture{
-	module:      "mpnet",
-	vocabulary:  wordEmbeddings,
-	pretraining: []string{"lm_head."},
-	read:        readMPNet,
+func init() {
+	register(architecture{
+		module:      "mpnet",
+		vocabulary:  wordEmbeddings,
+		pretraining: []string{"lm_head."},
+		read:        readMPNet,
+	}, "mpnet")
 }
 
 // readMPNet gives RoBERTa with no token types, and with a learned bias for the distance between two tokens.
@@ -18,24 +20,10 @@ func readMPNet(c config) encoder {
 		c.only("relative_attention_num_buckets", float64(distanceBuckets))
 		learned := w.take("encoder.relative_attention_bias.weight", distanceBuckets, m.heads).values()
 		return b.distanceBias(m.heads, m.positions, func(head, distance int) float32 {
-			return learned[distanceBucket(distance)*m.heads+head]
+			return learned[twoWayBucket(distance, distanceBuckets, farthestBucket)*m.heads+head]
 		})
 	}
 	return m
 }
 
-const distanceBuckets = 32
-
-// distanceBucket gives half of the buckets to each direction: one for each distance under 8, then two for each
-// doubling. It works in integers, since a logarithm can round either way at a bucket's edge.
-func distanceBucket(distance int) int {
-	const half, exact = distanceBuckets / 2, distanceBuckets / 4
-	bucket := min(max(distance, -distance), exact)
-	for edge := 2 * exact * exact; edge <= distance*distance && bucket < half-1; edge *= 2 {
-		bucket++
-	}
-	if distance > 0 {
-		bucket += half
-	}
-	return bucket
-}
+const distanceBuckets, farthestBucket = 32, 128

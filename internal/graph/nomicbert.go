@@ -1,11 +1,13 @@
 package graph
 
-var nomicBERTArchitecture = architecture{
-	module:      "nomic_bert",
-	vocabulary:  wordEmbeddings,
-	pretraining: []string{"cls.predictions."},
-	ownCode:     true,
-	read:        readNomicBERT,
+func init() {
+	register(architecture{
+		module:      "nomic_bert",
+		vocabulary:  wordEmbeddings,
+		pretraining: []string{"cls.predictions."},
+		ownCode:     true,
+		read:        readNomicBERT,
+	}, "nomic_bert")
 }
 
 // nomicBERT is BERT with rotary positions, a gated feed-forward layer and no biases. Its config has the names that

@@ -20,11 +20,14 @@ type value string
 type elemType int
 
 const (
-	typeFloat32 elemType = 1
-	typeInt8    elemType = 3
-	typeInt32   elemType = 6
-	typeInt64   elemType = 7
-	typeFloat16 elemType = 10
+	typeFloat32  elemType = 1
+	typeUint8    elemType = 2
+	typeInt8     elemType = 3
+	typeInt32    elemType = 6
+	typeInt64    elemType = 7
+	typeBool     elemType = 9
+	typeFloat16  elemType = 10
+	typeBFloat16 elemType = 16
 )
 
 // contrib prefixes the operators that are ONNX Runtime's own.
@@ -33,7 +36,7 @@ const (
 	contrib       = contribDomain + ":"
 )
 
-// attr is a node's attribute: an int, an elemType, a float32 or an []int.
+// attr is a node's attribute: an int, an elemType, a float32, a string, an []int, or a message that is a graph.
 type attr struct {
 	name  string
 	value any
@@ -54,12 +57,17 @@ func (m message) string(field protowire.Number, v string) message {
 	return m.bytes(field, []byte(v))
 }
 
-// writer collects a graph, and streams its weights to a file beside it.
-type writer struct {
-	graph   message
-	names   int
+// weightsWriter streams the weights of all of a model's graphs to one file beside them.
+type weightsWriter struct {
 	data    *bufio.Writer // keeps its first error for Flush
 	written int
+	names   int // of values, which must differ between a graph and those inside it
+}
+
+// writer collects a graph.
+type writer struct {
+	*weightsWriter
+	graph message
 }
 
 func (w *writer) name(hint string) value {
@@ -69,14 +77,32 @@ func (w *writer) name(hint string) value {
 
 // op adds a node. Each argument is an input (a value) or an attr.
 func (w *writer) op(kind string, args ...any) value {
-	output := w.name(strings.TrimPrefix(kind, contrib))
-	w.node(kind, output, args...)
-	return output
+	return w.outputs(kind, 1, args...)[0]
 }
 
-func (w *writer) node(kind string, output value, args ...any) {
+// outputs is op for a node with several outputs.
+func (w *writer) outputs(kind string, count int, args ...any) []value {
+	outputs := make([]value, count)
+	for i := range outputs {
+		outputs[i] = w.name(strings.TrimPrefix(kind, contrib))
+	}
+	w.node(kind, outputs, args...)
+	return outputs
+}
+
+// output gives x the name that it leaves the graph by.
+func (w *writer) output(x value, name string, kind elemType, dims ...any) port {
+	w.node("Identity", []value{value(name)}, x)
+	return port{name, kind, dims}
+}
+
+func (w *writer) node(kind string, outputs []value, args ...any) {
 	kind, isContrib := strings.CutPrefix(kind, contrib)
-	node := message{}.string(2, string(output)).string(3, string(output)).string(4, kind)
+	var node message
+	for _, output := range outputs {
+		node = node.string(2, string(output))
+	}
+	node = node.string(3, string(outputs[0])).string(4, kind)
 	if isContrib {
 		node = node.string(7, contribDomain)
 	}
@@ -99,12 +125,16 @@ func (w *writer) node(kind string, output value, args ...any) {
 }
 
 func (a attr) encode() message {
-	const kindField, kindFloat, kindInt, kindInts = 20, 1, 2, 7
+	const kindField, kindFloat, kindInt, kindString, kindGraph, kindInts = 20, 1, 2, 3, 5, 7
 	m := message{}.string(1, a.name)
 	switch v := a.value.(type) {
 	case float32:
 		m = protowire.AppendFixed32(protowire.AppendTag(m, 2, protowire.Fixed32Type), math.Float32bits(v))
 		return m.int(kindField, kindFloat)
+	case string:
+		return m.string(4, v).int(kindField, kindString)
+	case message:
+		return m.bytes(6, v).int(kindField, kindGraph)
 	case []int:
 		for _, element := range v {
 			m = m.int(8, element)
@@ -175,6 +205,11 @@ func encodeFloats(kind elemType, values []float32) []byte {
 	}
 	raw := make([]byte, 0, 2*len(values))
 	for _, v := range values {
+		if kind == typeBFloat16 {
+			bits := math.Float32bits(v)
+			raw = binary.LittleEndian.AppendUint16(raw, uint16((bits+0x7fff+bits>>16&1)>>16)) // ties go to the even one
+			continue
+		}
 		half := float16.Fromfloat32(v)
 		if half.IsInf(0) {
 			fail(ErrPrecision, "the model has a weight of %g, which fp16 cannot hold: use --precision fp32", v)
@@ -184,29 +219,54 @@ func encodeFloats(kind elemType, values []float32) []byte {
 	return raw
 }
 
-// valueInfo describes an input or an output. Each dimension is a name or a size.
-func valueInfo(name string, kind elemType, dims ...any) message {
-	var shape message
-	for _, dim := range dims {
-		if size, ok := dim.(int); ok {
-			shape = shape.bytes(1, message{}.int(1, size))
-		} else {
-			shape = shape.bytes(1, message{}.string(2, dim.(string)))
-		}
-	}
-	tensorType := message{}.int(1, int(kind)).bytes(2, shape)
-	return message{}.string(1, name).bytes(2, message{}.bytes(1, tensorType))
+// port is an input or an output of a graph.
+type port struct {
+	name string
+	kind elemType
+	// Each of dims is a size, a name for a size that is the same wherever it appears, or nil for any size.
+	dims []any
 }
 
-// model encodes the finished graph.
-func (w *writer) model(opset int, inputs []message, output message) []byte {
-	const irVersion = 10
+func names(ports []port) (names []string) {
+	for _, p := range ports {
+		names = append(names, p.name)
+	}
+	return names
+}
+
+func (p port) encode() message {
+	var shape message
+	for _, dim := range p.dims {
+		var size message
+		switch dim := dim.(type) {
+		case int:
+			size = size.int(1, dim)
+		case string:
+			size = size.string(2, dim)
+		}
+		shape = shape.bytes(1, size)
+	}
+	tensorType := message{}.int(1, int(p.kind)).bytes(2, shape)
+	return message{}.string(1, p.name).bytes(2, message{}.bytes(1, tensorType))
+}
+
+// finish encodes the graph.
+func (w *writer) finish(inputs, outputs []port) message {
 	graph := w.graph.string(2, "stoker")
 	for _, input := range inputs {
-		graph = graph.bytes(11, input)
+		graph = graph.bytes(11, input.encode())
 	}
+	for _, output := range outputs {
+		graph = graph.bytes(12, output.encode())
+	}
+	return graph
+}
+
+// model encodes the graph as a file.
+func (w *writer) model(opset int, inputs []port, outputs ...port) []byte {
+	const irVersion = 10
 	return message{}.int(1, irVersion).string(2, "stoker").
 		bytes(8, message{}.string(1, "").int(2, opset)).
 		bytes(8, message{}.string(1, contribDomain).int(2, 1)).
-		bytes(7, graph.bytes(12, output))
+		bytes(7, w.finish(inputs, outputs))
 }

@@ -1,6 +1,9 @@
 package graph
 
-import "strconv"
+import (
+	"fmt"
+	"strconv"
+)
 
 // builder is the op layer. Architectures are written in its methods, which choose the kernels for the device and the
 // precision. Hidden states are [tokens, width], with the rows of the batch one after another.
@@ -13,13 +16,17 @@ type builder struct {
 	origins  map[value]origin
 }
 
-func newBuilder(w *writer, cuda bool, precision Precision) *builder {
+// newBuilder starts a graph.
+func newBuilder(w *weightsWriter, cuda bool, precision Precision) *builder {
 	b := &builder{
-		writer: w, cuda: cuda, float: typeFloat32, quantize: precision == Int8,
+		writer: &writer{weightsWriter: w}, cuda: cuda, float: typeFloat32, quantize: precision == Int8,
 		computed: map[string]value{}, origins: map[value]origin{},
 	}
-	if precision == FP16 {
+	switch precision {
+	case FP16:
 		b.float = typeFloat16
+	case BF16:
+		b.float = typeBFloat16
 	}
 	return b
 }
@@ -65,7 +72,23 @@ func (b *builder) matrix(l linear) value {
 
 func (b *builder) cast(x value, to elemType) value { return b.op("Cast", x, attr{"to", to}) }
 
+// widen gives x as float32, and narrow as the type of the weights.
+func (b *builder) widen(x value) value  { return b.convert(x, typeFloat32) }
+func (b *builder) narrow(x value) value { return b.convert(x, b.float) }
+
+func (b *builder) convert(x value, to elemType) value {
+	if b.float == typeFloat32 {
+		return x
+	}
+	return b.cast(x, to)
+}
+
 func (b *builder) reshape(x value, dims ...int) value { return b.op("Reshape", x, b.ints(dims...)) }
+
+// sizeOf is one axis of x's shape, as a list of one int64.
+func (b *builder) sizeOf(x value, axis int) value {
+	return b.op("Shape", x, attr{"start", axis}, attr{"end", axis + 1})
+}
 
 // byRow views hidden states as [rows, length, width].
 func (b *builder) byRow(x value, width int) value {
@@ -80,9 +103,7 @@ func (b *builder) firstTokens(x value, width int) value {
 }
 
 // dimension is the number of rows (axis 0) or their length (axis 1), as a list of one int64.
-func (b *builder) dimension(axis int) value {
-	return b.op("Shape", value(InputIDs), attr{"start", axis}, attr{"end", axis + 1})
-}
+func (b *builder) dimension(axis int) value { return b.sizeOf(InputIDs, axis) }
 
 // scalarDimension is dimension as an int32.
 func (b *builder) scalarDimension(axis int) value {
@@ -99,14 +120,27 @@ func (b *builder) floatMask(input string) value {
 	return b.once(input, func() value { return b.cast(value(input), typeFloat32) })
 }
 
-// lookup is a torch.nn.Embedding. A table can be gigabytes, so it is copied in pieces.
-func (b *builder) lookup(table tensor, ids value) value {
+// table is a tensor as it is stored, once however often it is used. It can be gigabytes, so it is copied in pieces.
+func (b *builder) table(t tensor) value {
 	const piece = 1 << 21
-	return b.op("Gather", b.external(b.float, table.Shape, func(write func([]byte)) {
-		for start := 0; start < table.Len(); start += piece {
-			write(encodeFloats(b.float, table.part(start, min(piece, table.Len()-start))))
-		}
-	}), ids)
+	return b.once(fmt.Sprint("table ", t.name, b.float), func() value {
+		return b.external(b.float, t.Shape, func(write func([]byte)) {
+			for start := 0; start < t.Len(); start += piece {
+				write(encodeFloats(b.float, t.part(start, min(piece, t.Len()-start))))
+			}
+		})
+	})
+}
+
+// lookup is a torch.nn.Embedding.
+func (b *builder) lookup(table tensor, ids value) value { return b.op("Gather", b.table(table), ids) }
+
+// unembed multiplies x by each of a table's rows.
+func (b *builder) unembed(x value, table tensor) value {
+	if b.quantize {
+		return b.linear(x, linear{in: table.Shape[1], out: table.Shape[0], weight: table.values()})
+	}
+	return b.op("Gemm", x, b.table(table), attr{"transB", 1})
 }
 
 func (b *builder) linear(x value, l linear) value {
@@ -123,18 +157,19 @@ func (b *builder) linear(x value, l linear) value {
 type activation string
 
 const (
-	identity activation = "linear"
-	gelu     activation = "gelu"
-	relu     activation = "relu"
-	silu     activation = "silu"
-	tanh     activation = "tanh"
-	sigmoid  activation = "sigmoid"
+	identity  activation = "linear"
+	gelu      activation = "gelu"
+	quickGELU activation = "quick_gelu"
+	relu      activation = "relu"
+	silu      activation = "silu"
+	tanh      activation = "tanh"
+	sigmoid   activation = "sigmoid"
 )
 
 // activations gives each function's operator.
 var activations = map[activation]string{
 	identity: "Identity", relu: "Relu", tanh: "Tanh", sigmoid: "Sigmoid",
-	silu: contrib + "QuickGelu", "swish": contrib + "QuickGelu",
+	silu: contrib + "QuickGelu", "swish": contrib + "QuickGelu", quickGELU: contrib + "QuickGelu",
 	gelu: contrib + "Gelu", "gelu_python": contrib + "Gelu",
 	"gelu_new": contrib + "FastGelu", "gelu_fast": contrib + "FastGelu", "gelu_pytorch_tanh": contrib + "FastGelu",
 }
@@ -152,6 +187,8 @@ func (b *builder) dense(x value, l linear, a activation) value {
 	switch kind := activations[a]; {
 	case kind == contrib+"Gelu" && b.cuda && l.bias != nil:
 		return b.op(contrib+"BiasGelu", b.op("MatMul", x, b.matrix(l)), b.vector(l.bias))
+	case a == quickGELU:
+		return b.op(kind, b.linear(x, l), attr{"alpha", float32(1.702)})
 	case kind == contrib+"QuickGelu":
 		return b.op(kind, b.linear(x, l), attr{"alpha", float32(1)}) // x * sigmoid(alpha * x)
 	default:

@@ -1,11 +1,12 @@
 package graph
 
-// robertaArchitecture is XLM-RoBERTa's too.
-var robertaArchitecture = architecture{
-	module:      "roberta",
-	vocabulary:  wordEmbeddings,
-	pretraining: []string{"lm_head."},
-	read:        func(c config) encoder { return readRoBERTa(c, bertBase, setting(c, 1, "pad_token_id")) },
+func init() {
+	register(architecture{
+		module:      "roberta",
+		vocabulary:  wordEmbeddings,
+		pretraining: []string{"lm_head."},
+		read:        func(c config) encoder { return readRoBERTa(c, bertBase, setting(c, 1, "pad_token_id")) },
+	}, "roberta", "xlm-roberta")
 }
 
 func readRoBERTa(c config, defaults sizes, padding int) bert {

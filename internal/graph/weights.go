@@ -138,6 +138,12 @@ func (l linear) split(parts int) []linear {
 	return pieces
 }
 
+func scale(weights []float32, factor float64) {
+	for i, weight := range weights {
+		weights[i] = float32(float64(weight) * factor)
+	}
+}
+
 // shifted is the layer that gives for x what l gives for x + shift.
 func (l linear) shifted(shift []float32) linear {
 	if shift == nil {
