@@ -31,8 +31,8 @@ func Infer(ctx context.Context, conn *nats.Conn, name string, request messages.R
 		return nil, err
 	}
 	reply, err := messages.DecodeReply(data)
-	if err == nil && len(reply.Outcomes) != len(request.Texts) {
-		return nil, fmt.Errorf("%w: %d results for %d texts", messages.ErrMalformed, len(reply.Outcomes), len(request.Texts))
+	if err == nil && len(reply.Outcomes) != request.Rows() {
+		return nil, fmt.Errorf("%w: %d results for %d rows", messages.ErrMalformed, len(reply.Outcomes), request.Rows())
 	}
 	return reply, err
 }
@@ -62,7 +62,7 @@ func ask(ctx context.Context, conn *nats.Conn, name string, subject func(string)
 	case errors.Is(err, nats.ErrNoResponders):
 		return nil, messages.Fail(messages.Unavailable, "no worker serves %s: start `gpuworker --model M --name %[1]s`", name)
 	case errors.Is(err, nats.ErrMaxPayload):
-		return nil, messages.Fail(messages.TooLarge, "the request takes %d bytes, and the broker's max_payload is %d: send fewer texts", len(data), conn.MaxPayload())
+		return nil, messages.Fail(messages.TooLarge, "the request takes %d bytes, and the broker's max_payload is %d: send fewer texts or smaller images, or raise it", len(data), conn.MaxPayload())
 	case errors.Is(err, context.DeadlineExceeded):
 		return nil, messages.Fail(messages.TimedOut, "no worker for %s answered in time", name)
 	case ctx.Err() == nil && !conn.IsConnected():

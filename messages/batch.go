@@ -3,6 +3,7 @@ package messages
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 )
 
@@ -16,6 +17,8 @@ type Batch struct {
 	Extra [][]byte `msgpack:"extra,omitempty"`
 	// Truncated says of each row whether its text was cut, or is empty when none was.
 	Truncated []bool `msgpack:"truncated,omitempty"`
+	// Loads has the positions that each row costs beyond its tokens, or is empty when none does.
+	Loads []int `msgpack:"loads,omitempty"`
 }
 
 // Input is one of a batch's tensors. The items along its first axis are its entries.
@@ -43,6 +46,9 @@ func (b *Batch) validate() error {
 	rows := len(b.Rows)
 	if (len(b.Extra) != 0 && len(b.Extra) != rows) || (len(b.Truncated) != 0 && len(b.Truncated) != rows) {
 		return fmt.Errorf("%d rows have %d extras and %d truncation marks", rows, len(b.Extra), len(b.Truncated))
+	}
+	if len(b.Loads) != 0 && (len(b.Loads) != rows || slices.Min(b.Loads) < 0 || slices.Max(b.Loads) > math.MaxInt32) {
+		return fmt.Errorf("its loads do not fit %d rows", rows)
 	}
 	if rows > 0 && len(b.Inputs) == 0 {
 		return errors.New("it has rows and no inputs")

@@ -15,20 +15,32 @@ type Header struct {
 	Rows []int64 `msgpack:"rows"`
 }
 
-// Chunk is a run of rows on their way to a preprocessor.
+// MaxImageBytes is the size of the largest image file that a row may have.
+const MaxImageBytes = 64 << 20
+
+// Parts says what every row of a job or a request has: a text, a second text, an image.
+type Parts struct {
+	Text  bool `msgpack:"text,omitempty"`
+	Pair  bool `msgpack:"pair,omitempty"`
+	Image bool `msgpack:"image,omitempty"`
+}
+
+// Chunk is a run of rows on their way to a preprocessor. It has a list for each of its parts.
 type Chunk struct {
 	Header `msgpack:",inline"`
-	Texts  []string `msgpack:"texts"`
-	// Paired says that the job's rows have second texts, which are in Pairs.
-	Paired bool     `msgpack:"paired,omitempty"`
+	Parts  Parts    `msgpack:"parts"`
+	Texts  []string `msgpack:"texts,omitempty"`
 	Pairs  []string `msgpack:"pairs,omitempty"`
+	// Images are files as they were read, not pixels.
+	Images [][]byte `msgpack:"images,omitempty"`
 }
 
 func (c *Chunk) version() *int { return &c.Version }
 
 func (c *Chunk) validate() error {
-	if len(c.Texts) != len(c.Rows) || (c.Paired && len(c.Pairs) != len(c.Rows)) || (!c.Paired && len(c.Pairs) != 0) {
-		return fmt.Errorf("%d rows have %d texts and %d pairs", len(c.Rows), len(c.Texts), len(c.Pairs))
+	fits := func(part bool, items int) bool { return (part && items == len(c.Rows)) || (!part && items == 0) }
+	if !fits(c.Parts.Text, len(c.Texts)) || !fits(c.Parts.Pair, len(c.Pairs)) || !fits(c.Parts.Image, len(c.Images)) {
+		return fmt.Errorf("%d rows with the parts %+v have %d texts, %d pairs and %d images", len(c.Rows), c.Parts, len(c.Texts), len(c.Pairs), len(c.Images))
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package messages
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -70,7 +71,10 @@ func ReadJSON(data []byte, value any, strict bool) error {
 	}
 	var wrongType *json.UnmarshalTypeError
 	var syntax *json.SyntaxError
+	var notBase64 base64.CorruptInputError
 	switch err := dec.Decode(value); {
+	case errors.As(err, &notBase64):
+		return fmt.Errorf("an image is not base64 (at byte %d): send the file's bytes in the standard alphabet, padded, with no data: prefix", int64(notBase64))
 	case errors.As(err, &wrongType):
 		subject := "it"
 		if wrongType.Field != "" {
@@ -97,7 +101,12 @@ func kindInWords(t reflect.Type) string {
 		return "a string"
 	case reflect.Bool:
 		return "true or false"
+	case reflect.Float64:
+		return "a number"
 	case reflect.Slice:
+		if t.Elem().Kind() == reflect.Uint8 {
+			return "a string of base64"
+		}
 		return "a list"
 	case reflect.Struct, reflect.Map:
 		return "an object"

@@ -1,5 +1,12 @@
 package messages
 
+import (
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+)
+
 // Options are a job's choices about how its rows are computed. The zero value of each means the
 // model's own default. A task refuses an option that does not apply to it.
 type Options struct {
@@ -24,4 +31,64 @@ type Options struct {
 	Aggregation string `msgpack:"aggregation,omitempty" json:"aggregation,omitempty"`
 	// Stride is the number of tokens that neighbouring windows of a long text share.
 	Stride *int `msgpack:"stride,omitempty" json:"stride,omitempty"`
+
+	// These take the place of the same settings in a model's generation_config.json.
+	MaxNewTokens      int      `msgpack:"max_new_tokens,omitempty" json:"max_new_tokens,omitempty"`
+	MinNewTokens      *int     `msgpack:"min_new_tokens,omitempty" json:"min_new_tokens,omitempty"`
+	NumBeams          int      `msgpack:"num_beams,omitempty" json:"num_beams,omitempty"`
+	LengthPenalty     *float64 `msgpack:"length_penalty,omitempty" json:"length_penalty,omitempty"`
+	RepetitionPenalty *float64 `msgpack:"repetition_penalty,omitempty" json:"repetition_penalty,omitempty"`
+	NoRepeatNGramSize *int     `msgpack:"no_repeat_ngram_size,omitempty" json:"no_repeat_ngram_size,omitempty"`
+	// Strip is a regular expression whose matches are removed from generated text.
+	Strip string `msgpack:"strip,omitempty" json:"strip,omitempty"`
+
+	// MaxPixels and MinPixels bound the area that an image is resized to.
+	MaxPixels int `msgpack:"max_pixels,omitempty" json:"max_pixels,omitempty"`
+	MinPixels int `msgpack:"min_pixels,omitempty" json:"min_pixels,omitempty"`
+}
+
+// Check refuses values that no model could follow. Its errors name a job's flags.
+func (o *Options) Check() error {
+	for _, count := range []struct {
+		flag  string
+		value *int
+	}{
+		{"--max-length", &o.MaxLength}, {"--dimensions", &o.Dimensions}, {"--top-k", &o.TopK}, {"--stride", o.Stride},
+		{"--max-new-tokens", &o.MaxNewTokens}, {"--min-new-tokens", o.MinNewTokens}, {"--num-beams", &o.NumBeams},
+		{"--no-repeat-ngram-size", o.NoRepeatNGramSize}, {"--max-pixels", &o.MaxPixels}, {"--min-pixels", &o.MinPixels},
+	} {
+		if count.value != nil && *count.value < 0 {
+			return fmt.Errorf("%s cannot be negative", count.flag)
+		}
+	}
+	finite := func(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
+	switch {
+	case o.Long != "" && o.Long != "truncate" && o.Long != "error":
+		return fmt.Errorf("--long is truncate or error, not %q", o.Long)
+	case o.LengthPenalty != nil && !finite(*o.LengthPenalty):
+		return errors.New("--length-penalty must be a finite number")
+	case o.RepetitionPenalty != nil && (!finite(*o.RepetitionPenalty) || *o.RepetitionPenalty <= 0):
+		return errors.New("--repetition-penalty must be a number above 0, and 1 means none")
+	case o.MinNewTokens != nil && o.MaxNewTokens > 0 && *o.MinNewTokens > o.MaxNewTokens:
+		return fmt.Errorf("--min-new-tokens %d is more than --max-new-tokens %d", *o.MinNewTokens, o.MaxNewTokens)
+	case o.MaxPixels > 0 && o.MinPixels > o.MaxPixels:
+		return fmt.Errorf("--min-pixels %d is more than --max-pixels %d", o.MinPixels, o.MaxPixels)
+	case o.Strip == "":
+		return nil
+	}
+	if _, err := regexp.Compile(o.Strip); err != nil {
+		return fmt.Errorf("--strip needs a regular expression in RE2's syntax, which has no lookaround or backreference: %w", err)
+	}
+	return nil
+}
+
+// CheckCounts refuses a 0 that was written out for a count, which [Options] would take for the
+// model's default. Given has the options as their JSON keys name them.
+func CheckCounts(given map[string]any) error {
+	for _, key := range []string{"max_length", "dimensions", "top_k", "max_new_tokens", "num_beams", "max_pixels", "min_pixels"} {
+		if value, ok := given[key]; ok && fmt.Sprint(value) == "0" {
+			return fmt.Errorf("%s must be at least 1: leave it out for the default", key)
+		}
+	}
+	return nil
 }

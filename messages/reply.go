@@ -12,12 +12,13 @@ import (
 
 // Reply answers a [Request].
 type Reply struct {
-	// Outcomes has one for each text, in order. A row that failed does not fail the others.
+	// Outcomes has one for each row, in order. A row that failed does not fail the others.
 	Outcomes []Outcome `json:"-"`
 	Schema   []Column  `json:"schema"`
 	Model    string    `json:"model"`
-	// Fingerprint is as in a [Result].
-	Fingerprint string `json:"fingerprint"`
+	// Fingerprint and Notices are as in a [Result].
+	Fingerprint string   `json:"fingerprint"`
+	Notices     []string `json:"notices,omitempty"`
 	// Origin names the batch that ran first. Requests that were merged name the same one.
 	Origin Origin `json:"origin"`
 	Tokens int64  `json:"tokens"`

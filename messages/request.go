@@ -6,34 +6,49 @@ import (
 	"unicode/utf8"
 )
 
-// MaxRequestRows is the most texts in one request.
-const MaxRequestRows = 2048
+// The most texts, and the most images, in one request.
+const (
+	MaxRequestRows   = 2048
+	MaxRequestImages = 64
+)
 
 // Request asks a worker for a few rows at once, ahead of its bulk work.
 type Request struct {
 	// Model, if set, makes a worker that has another one refuse.
 	Model string
+	// Texts may be empty if there are images.
 	Texts []string
 	// Pairs has a second text for each text, or is empty.
-	Pairs   []string
+	Pairs []string
+	// Images has an image file's bytes for each row, or is empty.
+	Images  [][]byte
 	Options Options
 	// TimeoutMS is how long the caller waits. A worker starts no row after that. The default is 30,000.
 	TimeoutMS int
+}
+
+// Rows is the number of rows that the request asks for.
+func (r *Request) Rows() int { return max(len(r.Texts), len(r.Images)) }
+
+// Parts says what its rows have.
+func (r *Request) Parts() Parts {
+	return Parts{Text: len(r.Texts) > 0, Pair: len(r.Pairs) > 0, Image: len(r.Images) > 0}
 }
 
 // wireRequest has pointers so that a null is not taken for an empty text.
 type wireRequest struct {
 	Version   int       `json:"version"`
 	Model     string    `json:"model,omitempty"`
-	Texts     []*string `json:"texts"`
+	Texts     []*string `json:"texts,omitempty"`
 	Pairs     []*string `json:"pairs,omitempty"`
+	Images    [][]byte  `json:"images,omitempty"`
 	Options   Options   `json:"options"`
 	TimeoutMS int       `json:"timeout_ms,omitempty"`
 }
 
 // Encode returns the request's bytes.
 func (r *Request) Encode(format Format) ([]byte, error) {
-	return format.marshal(wireRequest{Version, r.Model, pointers(r.Texts), pointers(r.Pairs), r.Options, r.TimeoutMS})
+	return format.marshal(wireRequest{Version, r.Model, pointers(r.Texts), pointers(r.Pairs), r.Images, r.Options, r.TimeoutMS})
 }
 
 func pointers(texts []string) []*string {
@@ -58,13 +73,24 @@ func DecodeRequest(data []byte) (*Request, *Failure) {
 	var textsErr, pairsErr error
 	r.Texts, textsErr = plainTexts("texts", w.Texts)
 	r.Pairs, pairsErr = plainTexts("pairs", w.Pairs)
-	switch err := errors.Join(textsErr, pairsErr); {
+	if len(w.Images) > 0 {
+		r.Images = w.Images
+	}
+	var given struct {
+		Options map[string]any `json:"options"`
+	}
+	_ = unmarshal(data, &given, false) // it has just been read
+	switch err := errors.Join(textsErr, pairsErr, CheckCounts(given.Options)); {
+	case len(w.Images) > MaxRequestImages:
+		return nil, Fail(TooLarge, "the request has %d images, and the limit is %d: split it, or publish a job", len(w.Images), MaxRequestImages)
 	case len(w.Texts) > MaxRequestRows:
 		return nil, Fail(TooLarge, "the request has %d texts, and the limit is %d: split it, or publish a job", len(w.Texts), MaxRequestRows)
 	case err != nil:
 		return nil, Fail(BadRequest, "%v", err)
-	case len(r.Texts) == 0:
-		return nil, Fail(BadRequest, "the request has no texts")
+	case r.Rows() == 0:
+		return nil, Fail(BadRequest, "the request has no texts and no images")
+	case len(r.Texts) > 0 && len(r.Images) > 0 && len(r.Texts) != len(r.Images):
+		return nil, Fail(BadRequest, "the request has %d texts and %d images: give one text for each image, or none", len(r.Texts), len(r.Images))
 	case len(r.Pairs) > 0 && len(r.Pairs) != len(r.Texts):
 		return nil, Fail(BadRequest, "the request has %d texts and %d pairs: give one pair for each text", len(r.Texts), len(r.Pairs))
 	case r.TimeoutMS < 0:

@@ -13,10 +13,13 @@ type Result struct {
 	// it and Schema: a preprocessor's results, which are all row errors, have neither.
 	Fingerprint string   `msgpack:"fingerprint,omitempty"`
 	Schema      []Column `msgpack:"schema,omitempty"`
-	Rows        []int64  `msgpack:"rows"`
-	Outcomes    Outcomes `msgpack:"outcomes"`
-	Origin      Origin   `msgpack:"origin"`
-	Cost        Cost     `msgpack:"cost"`
+	// Notices are for whoever runs the job, such as a setting of the model's that is not followed.
+	// Every result that has a schema has the same ones.
+	Notices  []string `msgpack:"notices,omitempty"`
+	Rows     []int64  `msgpack:"rows"`
+	Outcomes Outcomes `msgpack:"outcomes"`
+	Origin   Origin   `msgpack:"origin"`
+	Cost     Cost     `msgpack:"cost"`
 }
 
 // Origin says who computed a result.
@@ -59,6 +62,14 @@ const (
 	TensorColumn   ColumnType = "tensor"
 	ScoresColumn   ColumnType = "scores"
 	EntitiesColumn ColumnType = "entities"
+)
+
+// FinishReasonColumn is the text column that says why a generated output ended: the model finished
+// it, or it was cut off at the most new tokens.
+const (
+	FinishReasonColumn = "finish_reason"
+	FinishStop         = "stop"
+	FinishLength       = "length"
 )
 
 // Column describes one result column.

@@ -39,14 +39,14 @@ func (c *command) Run(p *cli.Program) error {
 		return err
 	}
 	replica := replicas[0]
-	prepare, err := replica.Model.For(messages.Options{}, false)
+	prepare, err := replica.Model.For(messages.Options{}, batch.Parts{Text: true})
 	if err != nil {
 		return err
 	}
 	var header messages.Header
 	var rows []batch.Row
 	for text := range strings.SplitSeq(string(data), "\x00") {
-		row, err := prepare(text, "")
+		row, err := prepare(batch.Source{Text: text})
 		if err != nil {
 			return err
 		}

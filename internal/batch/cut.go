@@ -1,58 +1,31 @@
-// Package batch sorts tokenized rows by length, pads them into batches, and slices those again.
 package batch
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
 	"github.com/stoker/stoker/messages"
 )
 
-// DefaultTokens is the usual budget of a batch: enough to fill a GPU.
-const DefaultTokens = 16384
-
-// Row is one input row as a task prepared it. All rows of a job have the same sequences in the
-// same order. The first sequence's length is the row's length.
-type Row struct {
-	Sequences []Sequence
-	// Extra is for the task's other half, on the worker.
-	Extra     []byte
-	Truncated bool
-}
-
-// Sequence is a row's part of one model input: one window, or several for a long text.
-type Sequence struct {
-	Name    string
-	Windows [][]int32
-}
-
-// extent is the block of a padded tensor that a row takes up.
-type extent struct{ entries, length int }
-
-func (s *Sequence) extent() extent {
-	e := extent{entries: len(s.Windows)}
-	for _, window := range s.Windows {
-		e.length = max(e.length, len(window))
-	}
-	return e
-}
-
-// Cut sorts rows, longest first, and pads them into batches of at most budget positions each. A
-// row over the budget is a batch alone. header.Rows has the rows' numbers.
+// Cut sorts rows, longest first, and pads them into batches of at most budget positions and
+// [MaxBytes] each. A row over those is a batch alone. header.Rows has the rows' numbers. A batch's
+// inputs are the rows' sequences, and then their arrays.
 func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
-	type ranked struct {
-		extent
-		index int
-	}
+	type ranked struct{ length, load, index int }
 	order := make([]ranked, len(rows))
 	for i := range rows {
-		order[i] = ranked{rows[i].Sequences[0].extent(), i}
+		size := rows[i].Size()
+		order[i] = ranked{size.Length, size.load, i}
 	}
-	slices.SortFunc(order, func(a, b ranked) int { return cmp.Or(b.length-a.length, a.index-b.index) })
+	slices.SortFunc(order, func(a, b ranked) int { return cmp.Or(b.length-a.length, b.load-a.load, a.index-b.index) })
 
 	var batches []*messages.Batch
 	for len(order) > 0 {
-		count := fit(len(order), budget, false, func(i int) extent { return order[i].extent })
+		group, count := Group{Budget: budget, Padding: budget}, 0
+		for count < len(order) && group.Add(rows[order[count].index].Size()) {
+			count++
+		}
 		b := &messages.Batch{Header: header}
 		b.Rows = make([]int64, count)
 		members := make([]*Row, count)
@@ -66,26 +39,20 @@ func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
 	return batches
 }
 
-// fit counts the leading rows that fit the budget once padded; it is at least one. When tight, it
-// also stops before a row that would take the padding past a thirty-second of the budget.
-func fit(rows, budget int, tight bool, extentOf func(int) extent) int {
-	var entries, longest, used int
-	for i := range rows {
-		e := extentOf(i)
-		entries, longest, used = entries+e.entries, max(longest, e.length), used+e.entries*e.length
-		padded := entries * longest
-		if i > 0 && (padded > budget || (tight && padded-used > budget/32)) {
-			return i
-		}
-	}
-	return rows
-}
-
 func fill(b *messages.Batch, rows []*Row) {
 	for s := range rows[0].Sequences {
 		b.Inputs = append(b.Inputs, pad(rows, s))
 	}
+	for a := range rows[0].Arrays {
+		b.Inputs = append(b.Inputs, join(rows, a))
+	}
 	for i, row := range rows {
+		if row.Load != 0 {
+			if b.Loads == nil {
+				b.Loads = make([]int, len(rows))
+			}
+			b.Loads[i] = row.Load
+		}
 		if row.Extra != nil {
 			if b.Extra == nil {
 				b.Extra = make([][]byte, len(rows))
@@ -99,6 +66,21 @@ func fill(b *messages.Batch, rows []*Row) {
 			b.Truncated[i] = true
 		}
 	}
+}
+
+func join(rows []*Row, array int) messages.Input {
+	first := &rows[0].Arrays[array]
+	in := messages.Input{Name: first.Name, Tensor: first.Tensor, RowSplits: make([]int, len(rows)+1)}
+	data := make([][]byte, len(rows))
+	for i, row := range rows {
+		tensor := &row.Arrays[array].Tensor
+		data[i], in.RowSplits[i+1] = tensor.Data, in.RowSplits[i]+tensor.Shape[0]
+	}
+	in.Tensor.Shape = slices.Concat(in.RowSplits[len(rows):], first.Tensor.Shape[1:])
+	if len(rows) > 1 {
+		in.Tensor.Data = bytes.Join(data, nil)
+	}
+	return in
 }
 
 func pad(rows []*Row, sequence int) messages.Input {

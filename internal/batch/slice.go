@@ -11,9 +11,11 @@ import (
 func Slice(b *messages.Batch, budget int) []*messages.Batch {
 	var parts []*messages.Batch
 	for from := 0; from < len(b.Rows); {
-		count := fit(len(b.Rows)-from, budget, true, func(i int) extent { return extentOf(&b.Inputs[0], from+i) })
-		parts = append(parts, Take(b, from, from+count))
-		from += count
+		group, to := Group{Budget: budget, Padding: budget / 32}, from
+		for to < len(b.Rows) && group.Add(sizeAt(b, to)) {
+			to++
+		}
+		parts, from = append(parts, Take(b, from, to)), to
 	}
 	return parts
 }
@@ -34,6 +36,9 @@ func Take(b *messages.Batch, from, to int) *messages.Batch {
 	}
 	if len(b.Truncated) > 0 {
 		part.Truncated = b.Truncated[from:to]
+	}
+	if len(b.Loads) > 0 {
+		part.Loads = b.Loads[from:to]
 	}
 	part.Inputs = make([]messages.Input, len(b.Inputs))
 	for i := range b.Inputs {
@@ -71,28 +76,4 @@ func takeInput(in *messages.Input, from, to int) messages.Input {
 		out.Tensor.Shape[1], out.Tensor.Data = width, trimmed
 	}
 	return out
-}
-
-func extentOf(in *messages.Input, row int) extent {
-	from, to := in.Entries(row)
-	if len(in.Lengths) == 0 || from == to {
-		return extent{to - from, 1}
-	}
-	return extent{to - from, slices.Max(in.Lengths[from:to])}
-}
-
-// Cost counts the real and the padded positions of a batch's first input.
-func Cost(b *messages.Batch) (cost messages.Cost) {
-	if len(b.Rows) == 0 {
-		return cost
-	}
-	in := &b.Inputs[0]
-	if len(in.Lengths) == 0 {
-		return messages.Cost{Tokens: int64(in.Tensor.Shape[0])}
-	}
-	for _, length := range in.Lengths {
-		cost.Tokens += int64(length)
-		cost.Padding += int64(in.Tensor.Shape[1] - length)
-	}
-	return cost
 }

@@ -29,9 +29,9 @@ const (
 // Flags say where and how the model runs. Zero means the default.
 type Flags struct {
 	Device       string        `group:"Worker" placeholder:"DEVICE" help:"auto, cpu, cuda (every visible GPU), or a replica for each of a list such as cuda:0,cuda:1 (default: auto)."`
-	Precision    string        `group:"Worker" placeholder:"TYPE" help:"fp32, fp16 or int8 (default: fp32 on a CPU, fp16 on a GPU)."`
+	Precision    string        `group:"Worker" placeholder:"TYPE" help:"fp32, fp16, bf16 or int8 (default: fp32 on a CPU, 16 bits on a GPU)."`
 	Threads      uint          `group:"Worker" placeholder:"N" help:"Slices that each replica runs at once (default: one for each core of a CPU, 3 on a GPU)."`
-	SliceTokens  uint          `group:"Worker" placeholder:"N" help:"The most tokens in one run of the model (default: 384 on a CPU, 131072 on a GPU)."`
+	SliceTokens  uint          `group:"Worker" placeholder:"N" help:"The most tokens and patches in one run of the model (default: 384 on a CPU and 131072 on a GPU, unless the model has its own)."`
 	SliceTimeout time.Duration `group:"Worker" placeholder:"DURATION" help:"Stop and split a slice that takes longer; a lone row that does fails (default: 5m)."`
 	ONNXRuntime  string        `name:"onnxruntime" group:"Worker" placeholder:"PATH" help:"ONNX Runtime's library, or its folder (default: found or fetched)."`
 }
@@ -72,10 +72,10 @@ func Load(ctx context.Context, flags Flags, m *model.Model, config task.Config) 
 func (f Flags) replica(m Model, device engine.Device) Replica {
 	r := Replica{Model: m, Device: device, SliceTimeout: cmp.Or(f.SliceTimeout, 5*time.Minute)}
 	if device.CUDA() {
-		r.Lanes, r.Cores, r.SliceTokens = cmp.Or(int(f.Threads), gpuLanes), 1, cmp.Or(int(f.SliceTokens), gpuSliceTokens)
+		r.Lanes, r.Cores, r.SliceTokens = cmp.Or(int(f.Threads), gpuLanes), 1, cmp.Or(int(f.SliceTokens), m.SliceTokens(), gpuSliceTokens)
 		return r
 	}
-	r.Lanes, r.SliceTokens = cmp.Or(int(f.Threads), runtime.GOMAXPROCS(0)), cmp.Or(int(f.SliceTokens), cpuSliceTokens)
+	r.Lanes, r.SliceTokens = cmp.Or(int(f.Threads), runtime.GOMAXPROCS(0)), cmp.Or(int(f.SliceTokens), m.SliceTokens(), cpuSliceTokens)
 	r.Cores = r.Lanes
 	return r
 }

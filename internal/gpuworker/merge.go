@@ -14,22 +14,17 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
-// waitingRow is a tokenized row of a request.
+// waitingRow is a prepared row of a request.
 type waitingRow struct {
 	batch.Row
 	request *request
 	index   int
-	// The row has this many windows, the longest of this length, and this many tokens in all.
-	windows, length, tokens int
-	taken                   bool
+	size    batch.Size
+	taken   bool
 }
 
 func newWaitingRow(r *request, index int, row batch.Row) *waitingRow {
-	w := &waitingRow{Row: row, request: r, index: index, windows: len(row.Sequences[0].Windows)}
-	for _, window := range row.Sequences[0].Windows {
-		w.length, w.tokens = max(w.length, len(window)), w.tokens+len(window)
-	}
-	return w
+	return &waitingRow{Row: row, request: r, index: index, size: row.Size()}
 }
 
 // waitingRoom has the rows of requests until a lane is free. It is safe for concurrent use.
@@ -88,8 +83,13 @@ func (w *waitingRoom) take(budget int, now time.Time) []*waitingRow {
 		return nil
 	}
 	first := w.rows[0]
-	chosen := fillBatch(w.candidates(first, budget), budget)
-	var rest []*waitingRow
+	var chosen, rest []*waitingRow
+	group := batch.Group{Budget: budget, Padding: budget / 8}
+	for _, row := range w.candidates(first, budget) {
+		if row.taken = group.Add(row.size); row.taken {
+			chosen = append(chosen, row)
+		}
+	}
 	w.rows = slices.DeleteFunc(w.rows, func(row *waitingRow) bool {
 		if !row.taken && row.request == first.request {
 			rest = append(rest, row)
@@ -110,22 +110,11 @@ func (w *waitingRoom) candidates(first *waitingRow, budget int) (rows []*waiting
 			}
 		}
 	}
-	distance := func(row *waitingRow) int { return max(row.length-first.length, first.length-row.length) }
+	distance := func(row *waitingRow) int {
+		return max(row.size.Length-first.size.Length, first.size.Length-row.size.Length)
+	}
 	slices.SortStableFunc(rows, func(a, b *waitingRow) int { return distance(a) - distance(b) })
 	return rows
-}
-
-// fillBatch takes the first row, and the others that keep the batch within its budget and its padding small.
-func fillBatch(candidates []*waitingRow, budget int) (chosen []*waitingRow) {
-	var windows, length, tokens int
-	for i, row := range candidates {
-		padded := (windows + row.windows) * max(length, row.length)
-		if i == 0 || (padded <= budget && padded-tokens-row.tokens <= budget/8) {
-			windows, length, tokens = windows+row.windows, max(length, row.length), tokens+row.tokens
-			row.taken, chosen = true, append(chosen, row)
-		}
-	}
-	return chosen
 }
 
 // server is a replica as requests use it.
@@ -208,7 +197,7 @@ func (s *server) takeTurn(ctx context.Context, waiting *waitingRoom) error {
 		for i, number := range merged.Rows {
 			rows[number].request.finish(rows[number], c.outcomes[i], origin, started)
 		}
-		if spent += int(c.cost.Tokens); fault != nil {
+		if spent += batch.Positions(merged); fault != nil {
 			break
 		}
 	}

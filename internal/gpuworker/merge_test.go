@@ -43,7 +43,7 @@ func TestEveryWaitingRowIsTakenOnceAndNoRequestWaitsBehindAWholeOther(t *testing
 				if seen[row] || row.request.mergeKey != rows[0].request.mergeKey {
 					t.Fatal("a row was taken twice, or merged with other options")
 				}
-				seen[row], begun[row.request], longest = true, true, max(longest, row.length)
+				seen[row], begun[row.request], longest = true, true, max(longest, row.size.Length)
 			}
 			if len(rows) > 1 && len(rows)*longest > budget {
 				t.Fatalf("%d rows of %d tokens are over the budget", len(rows), longest)

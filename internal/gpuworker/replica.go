@@ -26,6 +26,10 @@ type Model interface {
 	ModelFingerprint() string
 	Describe() messages.Description
 	Schema(options messages.Options) ([]messages.Column, error)
+	// Notices are what whoever runs a job with these options should be told.
+	Notices(options messages.Options) []string
+	// SliceTokens is the size of slice that suits the model, or 0 for the device's default.
+	SliceTokens() int
 	// Run returns an outcome for each row, or an error soon after ctx ends.
 	Run(ctx context.Context, slice *messages.Batch) ([]messages.Outcome, error)
 }
@@ -196,41 +200,34 @@ func (r *replica) rescue(ctx context.Context, c *computation, slice *messages.Ba
 }
 
 func (r *replica) shrink(slice *messages.Batch) {
-	cost := batch.Cost(slice)
 	budget := r.budget.Load()
 	// A small slice can fail because a large one holds the memory, so no step is more than a halving.
-	half := max(1, budget/2, (cost.Tokens+cost.Padding)/2)
+	half := max(1, budget/2, int64(batch.Positions(slice))/2)
 	if half < budget && r.budget.CompareAndSwap(budget, half) {
 		r.log.Warn("the device ran out of memory; slices are now smaller", zap.String("device", r.Device.Label), zap.Int64("slice_tokens", half))
 	}
 }
 
 func (r *replica) explain(err error) string {
+	const limits = "--max-length, or where they apply --max-new-tokens, --num-beams or --max-pixels"
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Sprintf("the row alone took longer than --slice-timeout (%s): raise that, or lower --max-length", r.SliceTimeout)
+		return fmt.Sprintf("the row alone took longer than --slice-timeout (%s): raise that, or lower %s", r.SliceTimeout, limits)
 	case errors.Is(err, engine.ErrOutOfMemory):
-		return fmt.Sprintf("the row alone does not fit in the memory of %s: lower --max-length", r.Device.Label)
+		return fmt.Sprintf("the row alone does not fit in the memory of %s: lower %s", r.Device.Label, limits)
 	}
 	return err.Error()
 }
 
 // checkDevice runs a trivial row, so that a fault of the device is never blamed on a user's row.
 func (r *replica) checkDevice(ctx context.Context) error {
-	prepare, err := r.Model.For(messages.Options{}, false)
-	if err != nil {
-		prepare, err = r.Model.For(messages.Options{}, true)
-	}
-	var row batch.Row
+	options, row, err := r.Model.Probe()
 	if err == nil {
-		row, err = prepare("a", "a")
-	}
-	if err == nil {
-		trivial := batch.Cut(messages.Header{Rows: []int64{0}}, []batch.Row{row}, 1)[0]
+		trivial := batch.Cut(messages.Header{Options: options, Rows: []int64{0}}, []batch.Row{row}, 1)[0]
 		err = r.retry(ctx, r.Lanes, &computation{}, trivial, nil)
 	}
 	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("%s fails even on a one-word row: %w", r.Device.Label, err)
+		return fmt.Errorf("%s fails even on a trivial row: %w", r.Device.Label, err)
 	}
 	return ctx.Err()
 }

@@ -26,8 +26,8 @@ type faulty struct {
 	fault func(ctx context.Context, rows []int64) error
 }
 
-func (faulty) For(messages.Options, bool) (func(string, string) (batch.Row, error), error) {
-	return func(string, string) (batch.Row, error) { return blankRow(), nil }, nil
+func (faulty) Probe() (messages.Options, batch.Row, error) {
+	return messages.Options{}, blankRow(), nil
 }
 
 func (f faulty) Run(ctx context.Context, slice *messages.Batch) (outcomes []messages.Outcome, err error) {

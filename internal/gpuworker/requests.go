@@ -21,6 +21,8 @@ const (
 	maxHeldRequests = 256
 	maxHeldRows     = 4 * messages.MaxRequestRows
 	maxHeldBytes    = 16 << 20
+	// An image counts as many rows, since its pixels can take a thousand times the bytes of its file.
+	rowsPerImage = maxHeldRows / messages.MaxRequestImages
 )
 
 const (
@@ -40,7 +42,10 @@ var optionNames = strings.NewReplacer(
 	"name the second text's column with --pair-column", "give the second texts as pairs", "--pair-column", "pairs",
 	"--[no-]normalize", "normalize", "--no-normalize", "normalize: false", "--prefix", "prefix", "--prompt-name", "prompt_name",
 	"--max-length", "max_length", " (--long error)", "", "--long", "long", "--dimensions", "dimensions", "--top-k", "top_k",
-	"--aggregation", "aggregation", "--stride", "stride",
+	"--aggregation", "aggregation", "--stride", "stride", "--max-new-tokens", "max_new_tokens", "--min-new-tokens", "min_new_tokens",
+	"--num-beams", "num_beams", "--length-penalty", "length_penalty", "--repetition-penalty", "repetition_penalty",
+	"--no-repeat-ngram-size", "no_repeat_ngram_size", "--strip", "strip", "--max-pixels", "max_pixels", "--min-pixels", "min_pixels",
+	"--image-column", "images", "--column", "texts",
 )
 
 // desk answers requests. It runs both halves of the task, so they pass through no stream.
@@ -48,6 +53,8 @@ type desk struct {
 	*service.Env
 	servers []*server
 	waiting waitingRoom
+	// decoding has room for the images that are prepared at once.
+	decoding chan struct{}
 
 	mu     sync.Mutex
 	held   load
@@ -132,7 +139,7 @@ func (d *desk) answer(data []byte, arrived time.Time) ([]byte, *messages.Failure
 	if err := d.Serves(asked.Model); err != nil {
 		return nil, messages.Fail(messages.WrongModel, "the request names %s, but %q on this bus is %s", asked.Model, d.Name, d.Source)
 	}
-	rows := load{rows: len(asked.Texts)}
+	rows := load{rows: max(len(asked.Texts), rowsPerImage*len(asked.Images))}
 	if failure := d.admit(rows); failure != nil {
 		return nil, failure
 	}
@@ -159,42 +166,45 @@ func (d *desk) answer(data []byte, arrived time.Time) ([]byte, *messages.Failure
 	return data, nil
 }
 
-// enqueue tokenizes the rows and puts them in the waiting room.
+// enqueue prepares the rows and puts them in the waiting room.
 func (d *desk) enqueue(asked *messages.Request, arrived time.Time) (*request, *messages.Failure) {
-	model, paired := d.model(), len(asked.Pairs) > 0
-	prepare, err := model.For(asked.Options, paired)
-	var schema []messages.Column
-	if err == nil {
-		schema, err = model.Schema(asked.Options)
-	}
-	if err != nil {
+	model, parts := d.model(), asked.Parts()
+	prepare, partsErr := model.For(asked.Options, parts)
+	schema, schemaErr := model.Schema(asked.Options)
+	if err := cmp.Or(asked.Options.Check(), partsErr, schemaErr); err != nil {
 		return nil, messages.Fail(messages.BadRequest, "%s", optionNames.Replace(err.Error()))
 	}
-	key, _ := json.Marshal([]any{asked.Options, paired}) // options have only plain fields
+	key, _ := json.Marshal([]any{asked.Options, parts}) // options have only plain fields
 	timeout := time.Duration(min(cmp.Or(asked.TimeoutMS, defaultTimeoutMS), maxTimeoutMS)) * time.Millisecond
 	first := d.servers[0]
 	r := &request{
 		options: asked.Options, mergeKey: string(key), arrived: arrived, deadline: arrived.Add(timeout), done: make(chan struct{}),
 		reply: messages.Reply{
-			Outcomes: make([]messages.Outcome, len(asked.Texts)), Schema: schema, Model: d.Source, Fingerprint: first.fingerprint,
+			Outcomes: make([]messages.Outcome, asked.Rows()), Schema: schema, Model: d.Source, Fingerprint: first.fingerprint,
 			Origin: messages.Origin{Worker: first.id, Device: first.Device.Label},
 		},
 	}
+	for _, notice := range model.Notices(asked.Options) {
+		r.reply.Notices = append(r.reply.Notices, optionNames.Replace(notice))
+	}
+	if parts.Image {
+		d.decoding <- struct{}{}
+		defer func() { <-d.decoding }()
+	}
 	var rows []*waitingRow
-	for i, text := range asked.Texts {
-		var pair string
-		if paired {
-			pair = asked.Pairs[i]
+	for i := range asked.Rows() {
+		if parts.Image && time.Now().After(r.deadline) {
+			return nil, errExpired
 		}
-		row, err := service.Guard(func() (batch.Row, error) { return prepare(text, pair) })
+		row, err := service.Guard(func() (batch.Row, error) { return prepare(batch.SourceAt(i, asked.Texts, asked.Pairs, asked.Images)) })
 		if err != nil {
 			r.reply.Outcomes[i].Error = err.Error()
 			continue
 		}
 		waiting := newWaitingRow(r, i, row)
-		rows, r.reply.Tokens = append(rows, waiting), r.reply.Tokens+int64(waiting.tokens)
+		rows, r.reply.Tokens = append(rows, waiting), r.reply.Tokens+int64(waiting.size.Tokens)
 	}
-	if failed := len(asked.Texts) - len(rows); failed > 0 {
+	if failed := asked.Rows() - len(rows); failed > 0 {
 		first.count(failed, failed, messages.Cost{})
 	}
 	if r.left = len(rows); r.left == 0 {

@@ -4,6 +4,7 @@ package gpuworker
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strconv"
 	"sync"
 
@@ -40,7 +41,7 @@ func New(ctx context.Context, env *service.Env, replicas []Replica) (*Worker, er
 		return nil, err
 	}
 	env.Monitor.WatchQueue("batches", w.batches)
-	w.desk = &desk{Env: env, waiting: waitingRoom{occupied: make(chan struct{}, 1)}}
+	w.desk = &desk{Env: env, waiting: waitingRoom{occupied: make(chan struct{}, 1)}, decoding: make(chan struct{}, runtime.GOMAXPROCS(0))}
 	for i, loaded := range replicas {
 		labels := prometheus.Labels{"role": "worker", "device": loaded.Device.Label, "replica": strconv.Itoa(i)}
 		r := newReplica(loaded, w.id, env.Monitor.NewMeter(labels, loaded.Cores), env.Logger)
@@ -117,7 +118,7 @@ func (w *Worker) handle(ctx context.Context, d *jetstream.Delivery) error {
 
 	r := w.leastBusy()
 	result := &messages.Result{
-		Run: b.Run, Fingerprint: model.ModelFingerprint(), Schema: schema, Rows: b.Rows,
+		Run: b.Run, Fingerprint: model.ModelFingerprint(), Schema: schema, Notices: model.Notices(b.Options), Rows: b.Rows,
 		Origin: messages.Origin{Worker: r.id, Device: r.Device.Label, Batch: d.ID},
 	}
 	result.Outcomes, result.Cost, err = r.compute(ctx, &b)

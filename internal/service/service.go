@@ -32,13 +32,15 @@ type Env struct {
 	Logger                   *zap.Logger
 }
 
-// Preparer is the half of a task that turns text into features. It is safe for concurrent use.
+// Preparer is the half of a task that turns rows into features. It is safe for concurrent use.
 type Preparer interface {
 	Task() string
 	// Fingerprint covers the tokenizer and the preprocessing.
 	Fingerprint() string
-	// For refuses options that the task cannot follow. What it returns fails only single rows.
-	For(options messages.Options, pairs bool) (func(text, pair string) (batch.Row, error), error)
+	// For refuses options and parts that the task cannot follow. What it returns fails only single rows.
+	For(options messages.Options, parts batch.Parts) (func(batch.Source) (batch.Row, error), error)
+	// Probe is a row that costs next to nothing, and the options to run it with, for checking a device.
+	Probe() (messages.Options, batch.Row, error)
 }
 
 var outsideID = regexp.MustCompile(`[^a-z0-9-]`)
