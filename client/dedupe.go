@@ -2,6 +2,7 @@ package client
 
 import (
 	"hash/maphash"
+	"unsafe"
 
 	"github.com/stoker/stoker/messages"
 )
@@ -11,14 +12,14 @@ const (
 	memoOverhead = 150
 )
 
-// memo is the outcome of a text. Rows are returned in order, so it is filled before a repeat reads it.
+// memo is the outcome of a row's content. Rows are returned in order, so it is filled before a repeat reads it.
 type memo struct {
 	outcome messages.Outcome
 	origin  *messages.Origin
 }
 
-// memos remembers recent texts by a 128-bit hash, in two generations: when the newer is full the
-// older is forgotten, except for the texts that have been seen again.
+// memos remembers recent rows by a 128-bit hash, in two generations: when the newer is full the
+// older is forgotten, except for the rows that have been seen again.
 type memos struct {
 	seeds        [2]maphash.Seed
 	newer, older map[[2]uint64]*memo
@@ -32,9 +33,9 @@ func newMemos() *memos {
 	return &memos{seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, newer: map[[2]uint64]*memo{}, meanBytes: 4096}
 }
 
-func (m *memos) find(text, pair string) (found *memo, seen bool) {
-	texts := [2]string{text, pair}
-	key := [2]uint64{maphash.Comparable(m.seeds[0], texts), maphash.Comparable(m.seeds[1], texts)}
+func (m *memos) find(c content) (found *memo, seen bool) {
+	parts := [3]string{c.text, c.pair, unsafe.String(unsafe.SliceData(c.image), len(c.image))}
+	key := [2]uint64{maphash.Comparable(m.seeds[0], parts), maphash.Comparable(m.seeds[1], parts)}
 	if found, seen = m.newer[key]; seen {
 		return found, true
 	}

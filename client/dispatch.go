@@ -43,12 +43,12 @@ func newDispatcher(r *Run) *dispatcher {
 }
 
 func (d *dispatcher) emptyChunk() *messages.Chunk {
-	return &messages.Chunk{Header: messages.Header{Run: d.id, Model: d.config.Model, Options: d.config.Options}, Paired: d.config.Pairs}
+	return &messages.Chunk{Header: messages.Header{Run: d.id, Model: d.config.Model, Options: d.config.Options}, Parts: d.config.Parts}
 }
 
 // roomForText is what a message can hold beside the run's options.
 func (d *dispatcher) roomForText() int {
-	const listHeaders = 64
+	const listHeaders = 96
 	empty, _ := messages.Encode(d.emptyChunk()) // a chunk with no rows is always valid
 	return d.bus.MaxPayload() - len(empty) - listHeaders
 }
@@ -80,7 +80,7 @@ func (d *dispatcher) run(ctx context.Context) error {
 
 // sendChunk publishes a chunk, unless the run already has its share of the queue, which is how jobs
 // take turns: two for each preprocessor, and one for each further thread while that is at most a
-// second's work.
+// second's work. Images keep every thread busy, so each gets a chunk.
 func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
 	present, threads := d.roster.Present(messages.PreprocessorRole, d.config.Name), 0
 	for _, p := range present {
@@ -88,12 +88,15 @@ func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
 	}
 	preprocessors, threads := max(len(present), 1), max(threads, 1)
 	recentRows := int(d.ledger.arrivals() - d.arrived[0])
-	share := max(2*preprocessors, min(threads+preprocessors, recentRows/max(d.chunkRows, minChunkRows)))
+	share, wantedRows := max(2*preprocessors, min(threads+preprocessors, recentRows/max(d.chunkRows, textChunks.usual))), recentRows/preprocessors
+	if d.config.Parts.Image {
+		share, wantedRows = threads+preprocessors, recentRows/threads
+	}
 	if queued, err := d.queues[0].Backlog(ctx, d.id); err != nil || queued.Messages >= share {
 		return false, nil // check deals with a broker that does not answer
 	}
 	chunk := d.emptyChunk()
-	d.ledger.takeChunk(chunk, recentRows/preprocessors)
+	d.ledger.takeChunk(chunk, wantedRows)
 	d.chunkRows = len(chunk.Rows)
 	if len(chunk.Rows) == 0 {
 		return true, nil

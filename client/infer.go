@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -15,11 +16,17 @@ import (
 const defaultTimeout = 30 * time.Second
 
 // Infer asks a worker for a few rows at once, ahead of any bulk work. Name is the model's name on
-// the bus. Without a deadline in ctx it waits for 30 seconds.
+// the bus. It waits until ctx's deadline or for request.TimeoutMS, whichever is sooner, and without
+// either for 30 seconds.
 //
 // Nothing is queued or retried: when the request is refused, times out or finds no worker, the
 // error is a *[messages.Failure] whose code says which. A row that fails has its error in the reply.
 func Infer(ctx context.Context, conn *nats.Conn, name string, request messages.Request) (*messages.Reply, error) {
+	if request.TimeoutMS > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(min(request.TimeoutMS, math.MaxInt32))*time.Millisecond)
+		defer cancel()
+	}
 	if deadline, ok := ctx.Deadline(); ok {
 		request.TimeoutMS = int(max(time.Until(deadline).Milliseconds(), 0)) + 1
 	}

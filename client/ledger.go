@@ -18,12 +18,20 @@ const (
 	valueOverhead = 100
 )
 
+// content is what the model reads of a row.
+type content struct {
+	text, pair string
+	image      []byte
+}
+
+func (c *content) size() int { return len(c.text) + len(c.pair) + len(c.image) }
+
 // slot is a row between Send and Next.
 type slot struct {
-	text, pair string
-	data       any
-	cost       int64
-	state      slotState
+	content
+	data  any
+	cost  int64
+	state slotState
 
 	outcome   messages.Outcome
 	origin    *messages.Origin
@@ -45,6 +53,7 @@ const (
 
 // ledger is the source of truth for a run: which rows are out, and what has come back.
 type ledger struct {
+	parts      messages.Parts
 	window     int64
 	maxRowText int
 	// maxHeldBytes is the memory for results that wait for an earlier row. The rest wait on disk.
@@ -58,6 +67,7 @@ type ledger struct {
 	schemaKnown chan struct{}
 	schema      []messages.Column
 	fingerprint string
+	notices     []string
 
 	mu sync.Mutex
 	// slots is a ring that holds the rows numbered from head up to tail.
@@ -81,11 +91,11 @@ func newLedger(config Config, maxRowText int) (*ledger, error) {
 		return nil, errors.New("the job's options leave no room for rows in a message: shorten them, or raise the broker's max_payload")
 	}
 	l := &ledger{
-		window: config.Window, maxRowText: maxRowText, maxHeldBytes: 32 << 20, fingerprint: config.Fingerprint,
+		parts: config.Parts, window: config.Window, maxRowText: maxRowText, maxHeldBytes: 32 << 20, fingerprint: config.Fingerprint,
 		room: make(chan struct{}, 1), progress: make(chan struct{}, 1), work: make(chan struct{}, 1),
 		schemaKnown: make(chan struct{}),
 		slots:       make([]slot, 1024),
-		outbox:      outbox{maxRows: minChunkRows, maxBytes: min(maxChunkBytes, maxRowText)},
+		outbox:      newOutbox(config.Parts, maxRowText),
 	}
 	if !config.NoDedupe {
 		l.memos = newMemos()
@@ -119,7 +129,7 @@ func (l *ledger) add(row Row) (wait *atomic.Int64) {
 			*l.slot(n) = old[n&int64(len(old)-1)]
 		}
 	}
-	size := len(row.Text) + len(row.Pair)
+	size, c := len(row.Text)+len(row.Pair), content{row.Text, row.Pair, row.Image}
 	s := l.slot(l.tail)
 	*s = slot{data: row.Data, cost: int64(row.Size + size + rowOverhead)}
 	var seen bool
@@ -129,17 +139,23 @@ func (l *ledger) add(row Row) (wait *atomic.Int64) {
 	case size+encodedRowOverhead > l.maxRowText:
 		s.state = computed
 		s.outcome.Error = fmt.Sprintf("the text has %d bytes, and a message has room for %d: shorten it, or raise the broker's max_payload", size, l.maxRowText-encodedRowOverhead)
+	case len(row.Image) > messages.MaxImageBytes:
+		s.state = computed
+		s.outcome.Error = fmt.Sprintf("the image has %d bytes, and the limit is %d MB: save it smaller", len(row.Image), messages.MaxImageBytes>>20)
+	case (row.Image != nil && !l.parts.Image) || (row.Pair != "" && !l.parts.Pair) || (row.Text != "" && !l.parts.Text):
+		s.state = computed
+		s.outcome.Error = fmt.Sprintf("the row has more than the run's Parts, %+v", l.parts)
 	default:
 		if l.memos != nil {
-			s.memo, seen = l.memos.find(row.Text, row.Pair)
+			s.memo, seen = l.memos.find(c)
 		}
 		if seen {
 			s.state = repeated
 			l.stats.Deduplicated++
 			break
 		}
-		s.text, s.pair = row.Text, row.Pair
-		if l.outbox.push(l.tail, size) {
+		s.content, s.cost = c, s.cost+int64(len(c.image))
+		if l.outbox.push(l.tail, c.size()) {
 			wake(l.work)
 		}
 	}
@@ -179,7 +195,12 @@ func (l *ledger) record(result *messages.Result, encoded []byte) error {
 			}
 		}
 		newRows++
-		if s := l.slot(row); onDisk != nil {
+		s := l.slot(row)
+		if s.image != nil { // it was kept only to be sent again
+			l.free(s, int64(len(s.image)))
+			s.image = nil
+		}
+		if onDisk != nil {
 			s.state, s.spilled = spilled, onDisk
 		} else {
 			l.hold(s, result, i, len(encoded))
@@ -205,7 +226,7 @@ func (l *ledger) pin(result *messages.Result) error {
 			ErrModelChanged, l.fingerprint, result.Origin.Worker, result.Fingerprint)
 	}
 	if l.schema == nil {
-		l.schema, l.fingerprint = result.Schema, result.Fingerprint
+		l.schema, l.fingerprint, l.notices = result.Schema, result.Fingerprint, result.Notices
 		close(l.schemaKnown)
 	}
 	return nil
@@ -252,16 +273,21 @@ func (l *ledger) next() (output Output, ok bool, err error) {
 	if s.origin != nil {
 		output.Origin = *s.origin
 	}
-	// Waking Send only when a part of the window is free spares a switch of goroutines for each row.
-	wakeBelow := l.window - l.window/16
-	if l.used >= wakeBelow && l.used-s.cost < wakeBelow {
-		wake(l.room)
-	}
-	l.used -= s.cost
+	l.free(s, s.cost)
 	l.heldBytes -= s.heldBytes
 	*s = slot{}
 	l.head++
 	return output, true, nil
+}
+
+// free gives some of a row's cost back to the window.
+func (l *ledger) free(s *slot, bytes int64) {
+	// Waking Send only when a part of the window is free spares a switch of goroutines for each row.
+	wakeBelow := l.window - l.window/16
+	if l.used >= wakeBelow && l.used-bytes < wakeBelow {
+		wake(l.room)
+	}
+	l.used, s.cost = l.used-bytes, s.cost-bytes
 }
 
 func (l *ledger) unspill(onDisk *spilledResult) error {

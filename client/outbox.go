@@ -7,12 +7,19 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
+// chunkLimits bound a run's chunks. They double from first rows to at least usual ones, and on to
+// most if the fleet is that fast. A row that exceeds the bytes is a chunk alone.
+type chunkLimits struct{ first, usual, most, bytes int }
+
+var (
+	textChunks = chunkLimits{first: 256, usual: 256, most: 8192, bytes: 1 << 20}
+	// A batch is never more than a chunk, so even a slow fleet gets enough images to fill one.
+	imageChunks = chunkLimits{first: 8, usual: 32, most: 256, bytes: 8 << 20}
+)
+
 const (
-	minChunkRows  = 256
-	maxChunkRows  = 8192
-	maxChunkBytes = 1 << 20
-	// encodedRowOverhead covers a row's number and the lengths of its texts.
-	encodedRowOverhead = 20
+	// encodedRowOverhead covers a row's number and the lengths of its parts.
+	encodedRowOverhead = 24
 	// linger is how long a chunk that is not full waits for more rows.
 	linger = 20 * time.Millisecond
 )
@@ -23,6 +30,15 @@ type outbox struct {
 	bytes             int
 	since             time.Time
 	maxRows, maxBytes int
+	limits            chunkLimits
+}
+
+func newOutbox(parts messages.Parts, roomInMessage int) outbox {
+	limits := textChunks
+	if parts.Image {
+		limits = imageChunks
+	}
+	return outbox{maxRows: limits.first, maxBytes: min(limits.bytes, roomInMessage), limits: limits}
 }
 
 func (o *outbox) full() bool { return len(o.rows) >= o.maxRows || o.bytes >= o.maxBytes }
@@ -58,14 +74,20 @@ func (l *ledger) takeChunk(chunk *messages.Chunk, wantedRows int) {
 	for _, row := range o.rows {
 		// A row that was to be sent again may have come in after all.
 		if s := l.slot(row); row >= l.head && s.state == missing {
-			size := len(s.text) + len(s.pair) + encodedRowOverhead
+			size := s.size() + encodedRowOverhead
 			if len(chunk.Rows) > 0 && (len(chunk.Rows) == o.maxRows || bytes+size > o.maxBytes) {
 				break
 			}
 			bytes += size
-			chunk.Rows, chunk.Texts = append(chunk.Rows, row), append(chunk.Texts, s.text)
-			if chunk.Paired {
+			chunk.Rows = append(chunk.Rows, row)
+			if l.parts.Text {
+				chunk.Texts = append(chunk.Texts, s.text)
+			}
+			if l.parts.Pair {
 				chunk.Pairs = append(chunk.Pairs, s.pair)
+			}
+			if l.parts.Image {
+				chunk.Images = append(chunk.Images, s.image)
 			}
 		}
 		taken++
@@ -73,7 +95,7 @@ func (l *ledger) takeChunk(chunk *messages.Chunk, wantedRows int) {
 	if o.rows, o.bytes = o.rows[taken:], o.bytes-bytes; len(o.rows) == 0 {
 		o.bytes = 0
 	}
-	o.maxRows = max(minChunkRows, min(wantedRows, 2*o.maxRows, maxChunkRows))
+	o.maxRows = min(max(wantedRows, o.limits.usual), max(2*o.maxRows, o.limits.first), o.limits.most)
 	// A chunk's rows come back shuffled among its results, so all of those must fit in memory together.
 	o.maxRows = max(1, min(o.maxRows, l.maxHeldBytes/max(l.resultBytes, 1)))
 	wake(l.room)
@@ -89,7 +111,7 @@ func (l *ledger) requeue(below int64) (lost int) {
 	for row := l.head; row < l.tail; row++ {
 		s := l.slot(row)
 		if _, unsent := slices.BinarySearch(waiting, row); s.state == missing && (unsent || row < below) {
-			o.push(row, len(s.text)+len(s.pair))
+			o.push(row, s.size())
 			if !unsent {
 				lost++
 			}

@@ -38,9 +38,9 @@ type Config struct {
 	// Name is the model's name on the bus. The default is [jetstream.ModelName] of Model.
 	Name    string
 	Options messages.Options
-	// Pairs says that every row has a second text.
-	Pairs bool
-	// Window is the most bytes of rows that are sent and not yet returned. The default is 64 MB.
+	// Parts says what every row has. Rows without an image always have a text.
+	Parts messages.Parts
+	// Window is the most bytes of rows that are sent and not yet returned. The default is [DefaultWindow].
 	Window int64
 	// NoDedupe computes every row, even one that repeats a recent row.
 	NoDedupe bool
@@ -57,12 +57,21 @@ type Config struct {
 	Logger *zap.Logger
 }
 
+// DefaultWindow is 64 MB, or 256 MB for images.
+func DefaultWindow(parts messages.Parts) int64 {
+	if parts.Image {
+		return 256 << 20
+	}
+	return 64 << 20
+}
+
 func (c *Config) fill() error {
+	c.Parts.Text = c.Parts.Text || !c.Parts.Image
 	if c.Name == "" {
 		c.Name = jetstream.ModelName(c.Model)
 	}
 	if c.Window <= 0 {
-		c.Window = 64 << 20
+		c.Window = DefaultWindow(c.Parts)
 	}
 	if c.Progress == nil {
 		c.Progress = func() float64 { return 0 }
@@ -76,6 +85,8 @@ func (c *Config) fill() error {
 // Row is one input.
 type Row struct {
 	Text, Pair string
+	// Image is a file's bytes, up to [messages.MaxImageBytes]. They must not change until the row is returned.
+	Image []byte
 	// Skip keeps the row's place in the order without computing it.
 	Skip bool
 	// Data comes back with the row's output. Size is the memory that it holds, for the window.
@@ -184,6 +195,14 @@ func (r *Run) Schema(ctx context.Context) ([]messages.Column, string, error) {
 		return nil, "", err
 	}
 	return r.ledger.schema, r.ledger.fingerprint, nil
+}
+
+// Notices are what the model has to say of the run's options, such as a setting that it does not
+// follow. They are known once Schema has returned.
+func (r *Run) Notices() []string {
+	r.ledger.mu.Lock()
+	defer r.ledger.mu.Unlock()
+	return r.ledger.notices
 }
 
 func (r *Run) await(ctx context.Context, signal <-chan struct{}) error {

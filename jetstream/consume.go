@@ -107,7 +107,9 @@ func (l *consumeLoop) step(ctx context.Context) {
 	l.handlers.Go(func() {
 		defer release()
 		err := ctx.Err()
-		if err == nil {
+		if err == nil && l.queue.large && msg.Header.Get(largeHeader) != "" {
+			err = l.queue.bus.handleLarge(ctx, msg.Subject, d, l.Handle)
+		} else if err == nil {
 			err = l.Handle(ctx, d)
 		}
 		stopHeartbeat()

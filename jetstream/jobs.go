@@ -156,8 +156,10 @@ func (b *Bus) swapStatus(ctx context.Context, id string, initial *messages.JobSt
 			return nil, err
 		}
 	}
+	// It is compared with itself, so that reading it never strips a later release's keys.
+	before, _ := json.Marshal(status)
 	change(status)
-	if value, _ := json.Marshal(status); entry != nil && bytes.Equal(value, entry.Value()) {
+	if value, _ := json.Marshal(status); entry != nil && bytes.Equal(value, before) {
 		return status, nil
 	}
 	status.Updated = time.Now().UTC()

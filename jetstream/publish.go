@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 )
@@ -18,22 +19,33 @@ type Message struct {
 
 // Publish returns once the broker has acknowledged every message, retrying for as long as that
 // takes. A message that is already in the queue counts as published. It returns [ErrRunGone] for
-// the results of a run that no longer exists.
+// the results of a run that no longer exists. A chunk or a batch may exceed max_payload.
 func (q *Queue) Publish(ctx context.Context, run string, messages ...Message) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for _, message := range messages {
-		group.Go(func() error { return q.publish(ctx, q.prefix+run+"."+message.ID, message.Data) })
+		group.Go(func() (err error) {
+			msg := &nats.Msg{Subject: q.prefix + run + "." + message.ID, Data: message.Data}
+			if limit := q.bus.MaxPayload(); q.large && len(msg.Data) > limit && limit > 0 {
+				msg, err = q.bus.storeLarge(ctx, run, msg.Subject, msg.Data)
+			}
+			if errors.Is(err, ErrRunGone) {
+				return nil // as a smaller message would be dropped by the service that took it
+			} else if err != nil {
+				return err
+			}
+			return q.publish(ctx, msg)
+		})
 	}
 	return group.Wait()
 }
 
-func (q *Queue) publish(ctx context.Context, subject string, data []byte) error {
+func (q *Queue) publish(ctx context.Context, msg *nats.Msg) error {
 	timeout := requestTimeout
 	return q.bus.retry(ctx, "publish to "+q.stream, func() error {
 		attempt, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		_, err := q.bus.js.Publish(attempt, subject, data, natsjs.WithRetryAttempts(0))
+		_, err := q.bus.js.PublishMsg(attempt, msg, natsjs.WithRetryAttempts(0))
 		if err == nil || alreadyStored(err) {
 			return nil
 		}

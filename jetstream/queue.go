@@ -28,6 +28,8 @@ type Queue struct {
 	prefix string
 	// run is set for a results queue, which only its producer may make.
 	run string
+	// large is set for a queue whose messages may exceed max_payload.
+	large bool
 
 	mu sync.Mutex
 	// handle caches its replies, so it needs the lock.
@@ -38,12 +40,12 @@ type Queue struct {
 
 // Chunks is the queue that a model's preprocessors share.
 func (b *Bus) Chunks(model string) *Queue {
-	return &Queue{bus: b, stream: chunksStream + model, consumer: "preprocessors", prefix: "stoker.chunks." + model + "."}
+	return &Queue{bus: b, stream: chunksStream + model, consumer: "preprocessors", prefix: "stoker.chunks." + model + ".", large: true}
 }
 
 // Batches is the queue that a model's workers share.
 func (b *Bus) Batches(model string) *Queue {
-	return &Queue{bus: b, stream: batchesStream + model, consumer: "workers", prefix: "stoker.batches." + model + "."}
+	return &Queue{bus: b, stream: batchesStream + model, consumer: "workers", prefix: "stoker.batches." + model + ".", large: true}
 }
 
 // Results is the queue that a run's producer reads. The run exists for as long as it does.

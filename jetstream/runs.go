@@ -36,7 +36,7 @@ func (b *Bus) RunGone(ctx context.Context, run string) bool {
 	return false
 }
 
-// Remove deletes a run's results stream and its queued work.
+// Remove deletes a run's results stream, its queued work and its large messages.
 func (b *Bus) Remove(ctx context.Context, run string) error {
 	return b.retry(ctx, "remove the run", func() error {
 		if err := ignoreMissing(b.js.DeleteStream(ctx, resultsStream+run)); err != nil {
@@ -46,7 +46,7 @@ func (b *Bus) Remove(ctx context.Context, run string) error {
 		for _, model := range models {
 			err = errors.Join(err, b.Chunks(model).purge(ctx, run), b.Batches(model).purge(ctx, run))
 		}
-		return err
+		return errors.Join(err, b.removeLargeStore(ctx, run))
 	})
 }
 
@@ -94,6 +94,9 @@ func (b *Bus) Sweep(ctx context.Context) error {
 		run, ok := strings.CutPrefix(info.Config.Name, resultsStream)
 		if ok && info.State.Consumers == 0 && info.TimeStamp.Sub(info.Created) > settled {
 			abandoned = append(abandoned, run)
+		}
+		if run, ok := strings.CutPrefix(info.Config.Name, largeStream); ok && b.RunGone(ctx, run) {
+			_ = b.removeLargeStore(ctx, run) // the next sweep tries again
 		}
 	}
 	for _, run := range abandoned {

@@ -14,7 +14,7 @@ import (
 func sampleChunk() *Chunk {
 	return &Chunk{
 		Header: Header{Run: "r1", Model: "org/model", Rows: []int64{0, 5}, Options: Options{Prefix: "q: ", MaxLength: 9, Normalize: new(false)}},
-		Texts:  []string{"é", ""}, Paired: true, Pairs: []string{"a", "b"},
+		Parts:  Parts{Text: true, Pair: true, Image: true}, Texts: []string{"é", ""}, Pairs: []string{"a", "b"}, Images: [][]byte{{1}, {2, 3}},
 	}
 }
 
@@ -22,7 +22,7 @@ func sampleBatch() *Batch {
 	return &Batch{
 		Header: Header{Run: "r1", Rows: []int64{7, 3}}, Preprocessing: "p1",
 		Inputs: []Input{{Name: "input_ids", Tensor: NewTensor([]int32{1, 2, 3, 0, 4, 0}, 3, 2), RowSplits: []int{0, 2, 3}, Lengths: []int{2, 1, 1}}},
-		Extra:  [][]byte{{1}, {2}}, Truncated: []bool{true, false},
+		Extra:  [][]byte{{1}, {2}}, Truncated: []bool{true, false}, Loads: []int{0, 196},
 	}
 }
 
@@ -97,6 +97,8 @@ func TestLengthsThatDisagreeAreRefused(t *testing.T) {
 	for name, m := range map[string]Message{
 		"texts":       chunk(func(c *Chunk) { c.Texts = nil }),
 		"pairs":       chunk(func(c *Chunk) { c.Pairs = nil }),
+		"images":      chunk(func(c *Chunk) { c.Parts.Image = false }),
+		"loads":       &Batch{Header: Header{Rows: []int64{7, 3}}, Inputs: sampleBatch().Inputs, Loads: []int{1}},
 		"shape":       batch(func(in *Input) { in.Tensor.Shape = []int{3, 3} }),
 		"negative":    batch(func(in *Input) { in.Tensor.Shape = []int{-3, -2} }),
 		"dtype":       batch(func(in *Input) { in.Tensor.DType = "complex" }),
@@ -124,7 +126,7 @@ func TestANewerVersionIsNamedEvenIfItsFieldsChanged(t *testing.T) {
 func TestAnyChunkSurvivesTheCodec(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		texts := rapid.SliceOfN(rapid.String(), 1, 70).Draw(t, "texts")
-		want := &Chunk{Header: Header{Rows: rapid.SliceOfN(rapid.Int64(), len(texts), len(texts)).Draw(t, "rows")}, Texts: texts}
+		want := &Chunk{Header: Header{Rows: rapid.SliceOfN(rapid.Int64(), len(texts), len(texts)).Draw(t, "rows")}, Parts: Parts{Text: true}, Texts: texts}
 		data, err := Encode(want)
 		var got Chunk
 		if err := errors.Join(err, Decode(data, &got)); err != nil || !reflect.DeepEqual(&got, want) {

@@ -14,6 +14,8 @@ type Description struct {
 	Pooling []string `json:"pooling,omitempty"`
 	// Activation is what a reranker applies to its logit, by torch's name: Sigmoid, Identity and so on.
 	Activation string `json:"activation,omitempty"`
+	// Images says that the model reads images.
+	Images bool `json:"images,omitempty"`
 	// SliceTokens is the most tokens that are merged into one run of the model, and MaxRequests the
 	// most requests that the worker holds.
 	SliceTokens int `json:"slice_tokens"`

@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/stoker/stoker/internal/userjson"
 )
 
 func fixture(t testing.TB, name string) []byte {
@@ -47,7 +49,7 @@ func TestFormatVersion1IsPinned(t *testing.T) {
 	}
 	plain := func(value any) recoder {
 		return func(data []byte) ([]byte, error) {
-			if err := ReadJSON(data, value, true); err != nil {
+			if err := userjson.Read(data, value, true); err != nil {
 				return nil, err
 			}
 			return json.Marshal(value)
@@ -127,12 +129,17 @@ func TestRequestsAsPeopleTypeThem(t *testing.T) {
 		`{"texts":["a",null]}`:                 "texts[1]",
 		`{"texts":[]}`:                         "no texts",
 		`{"texts":["a"],"pairs":["b","c"]}`:    "1 texts and 2 pairs",
-		`{"version":2,"rows":[]}`:              "newer format",
-		"{\"texts\":[\"caf\xe9\"]}":            "not UTF-8",
-		"\x81\xa5texts\x91\xa1\xe9":            "texts[0]",
-		"\x81\xa5texts\x91\xc0":                "texts[0]",
-		"\x81\xa5texts\xdd\xff\xff\xff\xff":    "runs past its end",
-		`{"texts":[` + strings.Repeat(`"",`, MaxRequestRows) + `""]}`: "the limit is 2048",
+		`{"texts":["a"],"images":["AQ==","AQ=="]}`:                               "1 texts and 2 images",
+		`{"images":["data:image/png;base64,AQ=="]}`:                              "base64",
+		`{"images":[` + strings.Repeat(`"AQ==",`, MaxRequestImages) + `"AQ=="]}`: "the limit is 64",
+		`{"texts":["a"],"options":{"num_beams":0}}`:                              `"num_beams" must be at least 1`,
+		"\x82\xa5texts\x91\xa1a\xa7options\x81\xa5top_k\x00":                     `"top_k" must be at least 1`,
+		`{"version":2,"rows":[]}`:                                                "newer format",
+		"{\"texts\":[\"caf\xe9\"]}":                                              "not UTF-8",
+		"\x81\xa5texts\x91\xa1\xe9":                                              "texts[0]",
+		"\x81\xa5texts\x91\xc0":                                                  "texts[0]",
+		"\x81\xa5texts\xdd\xff\xff\xff\xff":                                      "runs past its end",
+		`{"texts":[` + strings.Repeat(`"",`, MaxRequestRows) + `""]}`:            "the limit is 2048",
 	} {
 		if _, failure := DecodeRequest([]byte(text)); failure == nil || !strings.Contains(failure.Message, cause) {
 			t.Errorf("%.40q gave %v, want %q", text, failure, cause)

@@ -6,24 +6,24 @@ import (
 	"time"
 )
 
-// MaxJobBytes is the size of the largest job message.
-const MaxJobBytes = 128 << 10
+const maxJobBytes = 128 << 10
 
 // Job is a published job: "model", "input", "output", optionally "id", and any other flag of
 // `producer submit` under its name with underscores, such as "max_length".
 type Job map[string]any
 
-// DecodeJob reads untrusted bytes in either format. It checks no key but the version.
+// DecodeJob reads untrusted bytes in either format. It checks no key but the version. With an error
+// it still returns the keys that it could read, so that the job can fail under its id.
 func DecodeJob(data []byte) (job Job, err error) {
-	if len(data) > MaxJobBytes {
-		return nil, fmt.Errorf("the job has %d bytes, and the limit is %d: name its inputs by folder or glob", len(data), MaxJobBytes)
-	}
 	if err = unmarshal(data, &job, false); err == nil {
 		// The job is kept as JSON, which cannot hold all that msgpack can.
 		_, err = json.Marshal(job)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the job: %w", err)
+	switch {
+	case err != nil:
+		return job, fmt.Errorf("cannot read the job: %w", err)
+	case len(data) > maxJobBytes:
+		return job, fmt.Errorf("the job has %d bytes, and the limit is %d: name its inputs by folder or glob", len(data), maxJobBytes)
 	}
 	return job, newerVersion(data)
 }

@@ -26,6 +26,8 @@ type Options struct {
 
 	// TopK adds a column with this many of a classifier's best labels.
 	TopK int `msgpack:"top_k,omitempty" json:"top_k,omitempty"`
+	// RawScores gives a classifier's or a reranker's logits, with no softmax or other activation.
+	RawScores bool `msgpack:"raw_scores,omitempty" json:"raw_scores,omitempty"`
 
 	// Aggregation groups tokens into entities: "none", "simple", "first", "average" or "max".
 	Aggregation string `msgpack:"aggregation,omitempty" json:"aggregation,omitempty"`
@@ -83,11 +85,11 @@ func (o *Options) Check() error {
 }
 
 // CheckCounts refuses a 0 that was written out for a count, which [Options] would take for the
-// model's default. Given has the options as their JSON keys name them.
-func CheckCounts(given map[string]any) error {
+// model's default. Given has the options by their JSON keys, and spell words a key for the error.
+func CheckCounts(given map[string]any, spell func(key string) string) error {
 	for _, key := range []string{"max_length", "dimensions", "top_k", "max_new_tokens", "num_beams", "max_pixels", "min_pixels"} {
 		if value, ok := given[key]; ok && fmt.Sprint(value) == "0" {
-			return fmt.Errorf("%s must be at least 1: leave it out for the default", key)
+			return fmt.Errorf("%s must be at least 1: leave it out for the default", spell(key))
 		}
 	}
 	return nil

@@ -25,6 +25,8 @@ type Presence struct {
 	Task        string `json:"task,omitempty"`
 	Device      string `json:"device,omitempty"`
 	Threads     int    `json:"threads,omitempty"`
+	// Images says that a worker's model reads images.
+	Images bool `json:"images,omitempty"`
 	// Label says which job this is, such as by its output.
 	Label string `json:"label,omitempty"`
 	// Progress is the share of a job that is done, from 0 to 1, if that is known.

@@ -56,7 +56,7 @@ func (c *submitCommand) Run(p *cli.Program) error {
 	if err != nil {
 		return err
 	}
-	limitMemory(c.Window)
+	job.LimitMemory = true
 	conn, err := c.Connect(p, "producer", c.ConnectTimeout)
 	if err != nil {
 		return err

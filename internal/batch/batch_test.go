@@ -18,7 +18,14 @@ func unpad(t *rapid.T, sent *messages.Batch, into map[int64]Row) {
 	}
 	for i, number := range b.Rows {
 		row := Row{Truncated: len(b.Truncated) > 0 && b.Truncated[i], Extra: b.Extra[i]}
+		if len(b.Loads) > 0 {
+			row.Load = b.Loads[i]
+		}
 		for _, in := range b.Inputs {
+			if from, to := in.Entries(i); in.Tensor.DType == messages.Uint8 {
+				row.Arrays = append(row.Arrays, Array{in.Name, messages.NewTensor(in.Tensor.Data[2*from:2*to], to-from, in.Tensor.Shape[1])})
+				continue
+			}
 			values, width := messages.Elements[int32](in.Tensor), in.Tensor.Shape[1]
 			sequence := Sequence{Name: in.Name}
 			for entry, to := in.Entries(i); entry < to; entry++ {
@@ -38,16 +45,28 @@ func TestCuttingAndSlicingKeepEveryRowWithinTheBudget(t *testing.T) {
 		windows := rapid.SliceOfN(rapid.SliceOfN(rapid.Int32Min(1), 1, 30), 1, rapid.IntRange(1, 3).Draw(t, "windows"))
 		var header messages.Header
 		var rows []Row
-		want := map[int64]Row{}
+		want, kind := map[int64]Row{}, rapid.SampledFrom([]string{"text", "image", "both"}).Draw(t, "kind")
 		for i := range rapid.IntRange(1, 40).Draw(t, "rows") {
 			row := Row{
 				Sequences: []Sequence{{"a", windows.Draw(t, "a")}, {"b", windows.Draw(t, "b")}},
 				Extra:     []byte{byte(i)}, Truncated: rapid.Bool().Draw(t, "truncated"),
 			}
+			if kind != "text" {
+				tiles := rapid.IntRange(1, 4).Draw(t, "tiles")
+				pixels := rapid.SliceOfN(rapid.Byte(), 2*tiles, 2*tiles).Draw(t, "pixels")
+				row.Arrays, row.Load = []Array{{"pixels", messages.NewTensor(pixels, tiles, 2)}}, rapid.IntRange(0, 50).Draw(t, "load")
+			}
+			if kind == "image" {
+				row.Sequences = nil
+			}
 			header.Rows, rows, want[int64(3*i)] = append(header.Rows, int64(3*i)), append(rows, row), row
 		}
 		within := func(b *messages.Batch, budget int) {
-			if cost := Cost(b); len(b.Rows) > 1 && int(cost.Tokens+cost.Padding) > budget {
+			cost := Cost(b)
+			for _, number := range b.Rows {
+				cost.Tokens += int64(want[number].Load)
+			}
+			if len(b.Rows) > 1 && int(cost.Tokens+cost.Padding) > budget {
 				t.Fatalf("%+v is over a budget of %d", cost, budget)
 			}
 		}
@@ -64,6 +83,20 @@ func TestCuttingAndSlicingKeepEveryRowWithinTheBudget(t *testing.T) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
+}
+
+func TestABatchIsBoundedInBytes(t *testing.T) {
+	var rows []Row
+	for _, megabytes := range []int{3, 3, 3, 14, 1} {
+		rows = append(rows, Row{Arrays: []Array{{"pixels", messages.NewTensor(make([]byte, megabytes<<20), megabytes, 1<<20)}}})
+	}
+	var got [][]int64
+	for _, b := range Cut(messages.Header{Rows: []int64{0, 1, 2, 3, 4}}, rows, DefaultTokens) {
+		got = append(got, b.Rows)
+	}
+	if want := [][]int64{{0, 1}, {2}, {3}, {4}}; !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
 }
 
 func TestSlicesKeepLongAndShortRowsApart(t *testing.T) {

@@ -4,8 +4,8 @@
 // as written: nothing is percent-decoded, and there is no query or fragment.
 //
 // Errors name their location. One about a missing file matches fs.ErrNotExist; one about a missing
-// bucket does not. Requests that fail for a passing reason are retried. Every function is safe for
-// concurrent use.
+// bucket or an impossible URL matches fs.ErrInvalid. Requests that fail for a passing reason are
+// retried. Every function is safe for concurrent use.
 package bucket
 
 import (

@@ -22,6 +22,7 @@ import (
 const (
 	requestTimeout = time.Minute
 	uploadTimeout  = 10 * time.Minute // for one part
+	maxKeyBytes    = 1024
 	contentType    = "application/octet-stream"
 	// uploadTag names the metadata by which a writer knows its own object after a lost reply.
 	uploadTag = "stoker-upload"
@@ -69,14 +70,17 @@ func connect(ctx context.Context, url string) (*cloud, error) {
 	case "s3":
 		dial = dialS3
 	default:
-		return nil, fmt.Errorf("%s: %s:// is not supported; use a path, gs://bucket/key or s3://bucket/key", url, scheme)
+		return nil, invalidf("%s: %s:// is not supported; use a path, gs://bucket/key or s3://bucket/key", url, scheme)
 	}
 	if name == "" || strings.ContainsAny(name, wildcards+"#% ") {
-		return nil, fmt.Errorf("%s: %q is not a bucket's name; write %s://bucket/key", url, name, scheme)
+		return nil, invalidf("%s: %q is not a bucket's name; write %s://bucket/key", url, name, scheme)
 	}
 	// gocloud would store these under another key.
 	if strings.Contains(key, "../") || strings.ContainsFunc(key, unicode.IsControl) {
-		return nil, fmt.Errorf("%q: an object's key cannot hold ../ or a control character", url)
+		return nil, invalidf("%q: an object's key cannot hold ../ or a control character", url)
+	}
+	if len(key) > maxKeyBytes {
+		return nil, invalidf("%.100s...: an object's key cannot be longer than %d bytes", url, maxKeyBytes)
 	}
 
 	clouds.Lock()

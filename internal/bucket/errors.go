@@ -18,6 +18,11 @@ type causeError struct {
 func (e causeError) Error() string { return e.text }
 func (e causeError) Unwrap() error { return e.cause }
 
+// invalidf is the error of a location that no request could reach.
+func invalidf(format string, args ...any) error {
+	return causeError{fs.ErrInvalid, fmt.Sprintf(format, args...)}
+}
+
 var errNoObject = causeError{fs.ErrNotExist, "no such object"}
 
 // answer is a server's refusal. Its status is 0 if the server never answered.
@@ -41,7 +46,7 @@ func (c *cloud) explain(err error) error {
 	case answer.noCredentials || status == http.StatusUnauthorized:
 		return c.badCredentials(answer.message)
 	case answer.noBucket:
-		return fmt.Errorf("there is no bucket %s; check its name, or create it", c.root)
+		return invalidf("there is no bucket %s; check its name, or create it", c.root)
 	case answer.temporary || transfer.TemporaryStatus(status):
 		return transfer.Temporary(fmt.Errorf("the server answered %d (%s); try again later", status, answer.message))
 	case status == http.StatusForbidden:

@@ -43,7 +43,7 @@ func (m *ModelName) Resolve() (err error) {
 // Model are the flags of every role that loads a model.
 type Model struct {
 	ModelName
-	Task  string `group:"Model" enum:"embed,classify,ner,rerank,raw," default:"" placeholder:"TASK" help:"embed, classify, ner, rerank or raw (default: read from the model)."`
+	Task  string `group:"Model" enum:"embed,classify,ner,rerank,generate,raw," default:"" placeholder:"TASK" help:"embed, classify, ner, rerank, generate or raw (default: read from the model)."`
 	ONNX  string `name:"onnx" group:"Model" placeholder:"FILE" help:"Run this graph of the model's, instead of building one from its weights."`
 	Cache string `group:"Model" placeholder:"DIR" help:"Where built graphs and ONNX Runtime are kept (default: stoker in the user's cache folder)."`
 }

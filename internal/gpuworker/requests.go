@@ -21,8 +21,8 @@ const (
 	maxHeldRequests = 256
 	maxHeldRows     = 4 * messages.MaxRequestRows
 	maxHeldBytes    = 16 << 20
-	// An image counts as many rows, since its pixels can take a thousand times the bytes of its file.
-	rowsPerImage = maxHeldRows / messages.MaxRequestImages
+	// An image's pixels can take a thousand times the bytes of its file.
+	maxHeldPixelBytes = 512 << 20
 )
 
 const (
@@ -45,7 +45,7 @@ var optionNames = strings.NewReplacer(
 	"--aggregation", "aggregation", "--stride", "stride", "--max-new-tokens", "max_new_tokens", "--min-new-tokens", "min_new_tokens",
 	"--num-beams", "num_beams", "--length-penalty", "length_penalty", "--repetition-penalty", "repetition_penalty",
 	"--no-repeat-ngram-size", "no_repeat_ngram_size", "--strip", "strip", "--max-pixels", "max_pixels", "--min-pixels", "min_pixels",
-	"--image-column", "images", "--column", "texts",
+	"--raw-scores", "raw_scores", "--image-column", "images", "--column", "texts",
 )
 
 // desk answers requests. It runs both halves of the task, so they pass through no stream.
@@ -63,7 +63,7 @@ type desk struct {
 	open sync.WaitGroup
 }
 
-type load struct{ requests, rows, bytes int }
+type load struct{ requests, rows, bytes, pixelBytes int }
 
 // request is one caller's rows on their way through the device.
 type request struct {
@@ -71,6 +71,8 @@ type request struct {
 	// mergeKey is the same for requests that may share a batch.
 	mergeKey          string
 	arrived, deadline time.Time
+	// admitted has the loads of its images.
+	admitted []load
 
 	// mu guards the rest, until done is closed.
 	mu      sync.Mutex
@@ -116,10 +118,12 @@ func (d *desk) admit(more load) *messages.Failure {
 	switch replicas := len(d.servers); {
 	case d.closed && more.requests > 0:
 		return errStopping
-	case d.held.rows >= replicas*maxHeldRows, more.requests > 0 && (d.held.requests >= d.maxRequests() || d.held.bytes >= replicas*maxHeldBytes):
+	case more.pixelBytes == 0 && d.held.rows >= replicas*maxHeldRows,
+		more.pixelBytes > 0 && d.held.pixelBytes >= replicas*maxHeldPixelBytes,
+		more.requests > 0 && (d.held.requests >= d.maxRequests() || d.held.bytes >= replicas*maxHeldBytes):
 		return errOverloaded
 	}
-	d.held = load{d.held.requests + more.requests, d.held.rows + more.rows, d.held.bytes + more.bytes}
+	d.held = load{d.held.requests + more.requests, d.held.rows + more.rows, d.held.bytes + more.bytes, d.held.pixelBytes + more.pixelBytes}
 	d.open.Add(1)
 	return nil
 }
@@ -127,7 +131,7 @@ func (d *desk) admit(more load) *messages.Failure {
 func (d *desk) release(less load) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.held = load{d.held.requests - less.requests, d.held.rows - less.rows, d.held.bytes - less.bytes}
+	d.held = load{d.held.requests - less.requests, d.held.rows - less.rows, d.held.bytes - less.bytes, d.held.pixelBytes - less.pixelBytes}
 	d.open.Done()
 }
 
@@ -139,13 +143,21 @@ func (d *desk) answer(data []byte, arrived time.Time) ([]byte, *messages.Failure
 	if err := d.Serves(asked.Model); err != nil {
 		return nil, messages.Fail(messages.WrongModel, "the request names %s, but %q on this bus is %s", asked.Model, d.Name, d.Source)
 	}
-	rows := load{rows: max(len(asked.Texts), rowsPerImage*len(asked.Images))}
+	rows := load{rows: asked.Rows()}
 	if failure := d.admit(rows); failure != nil {
 		return nil, failure
 	}
 	defer d.release(rows)
-	r, failure := d.enqueue(asked, arrived)
+	r, prepare, failure := d.newRequest(asked, arrived)
 	if failure != nil {
+		return nil, failure
+	}
+	defer func() {
+		for _, pixels := range r.admitted {
+			d.release(pixels)
+		}
+	}()
+	if failure := d.enqueue(r, asked, prepare); failure != nil {
 		return nil, failure
 	}
 	if <-r.done; r.failure != nil {
@@ -166,13 +178,14 @@ func (d *desk) answer(data []byte, arrived time.Time) ([]byte, *messages.Failure
 	return data, nil
 }
 
-// enqueue prepares the rows and puts them in the waiting room.
-func (d *desk) enqueue(asked *messages.Request, arrived time.Time) (*request, *messages.Failure) {
+type prepareFunc = func(batch.Source) (batch.Row, error)
+
+func (d *desk) newRequest(asked *messages.Request, arrived time.Time) (*request, prepareFunc, *messages.Failure) {
 	model, parts := d.model(), asked.Parts()
 	prepare, partsErr := model.For(asked.Options, parts)
 	schema, schemaErr := model.Schema(asked.Options)
 	if err := cmp.Or(asked.Options.Check(), partsErr, schemaErr); err != nil {
-		return nil, messages.Fail(messages.BadRequest, "%s", optionNames.Replace(err.Error()))
+		return nil, nil, messages.Fail(messages.BadRequest, "%s", optionNames.Replace(err.Error()))
 	}
 	key, _ := json.Marshal([]any{asked.Options, parts}) // options have only plain fields
 	timeout := time.Duration(min(cmp.Or(asked.TimeoutMS, defaultTimeoutMS), maxTimeoutMS)) * time.Millisecond
@@ -187,14 +200,20 @@ func (d *desk) enqueue(asked *messages.Request, arrived time.Time) (*request, *m
 	for _, notice := range model.Notices(asked.Options) {
 		r.reply.Notices = append(r.reply.Notices, optionNames.Replace(notice))
 	}
-	if parts.Image {
+	return r, prepare, nil
+}
+
+// enqueue prepares the rows and puts them in the waiting room.
+func (d *desk) enqueue(r *request, asked *messages.Request, prepare prepareFunc) *messages.Failure {
+	if len(asked.Images) > 0 {
 		d.decoding <- struct{}{}
 		defer func() { <-d.decoding }()
 	}
 	var rows []*waitingRow
+	pixelBytes := 0
 	for i := range asked.Rows() {
-		if parts.Image && time.Now().After(r.deadline) {
-			return nil, errExpired
+		if len(asked.Images) > 0 && time.Now().After(r.deadline) {
+			return errExpired
 		}
 		row, err := service.Guard(func() (batch.Row, error) { return prepare(batch.SourceAt(i, asked.Texts, asked.Pairs, asked.Images)) })
 		if err != nil {
@@ -203,15 +222,24 @@ func (d *desk) enqueue(asked *messages.Request, arrived time.Time) (*request, *m
 		}
 		waiting := newWaitingRow(r, i, row)
 		rows, r.reply.Tokens = append(rows, waiting), r.reply.Tokens+int64(waiting.size.Tokens)
+		if pixels := (load{pixelBytes: waiting.size.Bytes}); pixels.pixelBytes > 0 {
+			if pixelBytes += pixels.pixelBytes; pixelBytes > maxHeldPixelBytes {
+				return messages.Fail(messages.TooLarge, "the request's images take over %d MB once resized: send at most %d like them", maxHeldPixelBytes>>20, i)
+			}
+			if failure := d.admit(pixels); failure != nil {
+				return failure
+			}
+			r.admitted = append(r.admitted, pixels)
+		}
 	}
 	if failed := asked.Rows() - len(rows); failed > 0 {
-		first.count(failed, failed, messages.Cost{})
+		d.servers[0].count(failed, failed, messages.Cost{})
 	}
 	if r.left = len(rows); r.left == 0 {
 		close(r.done)
 	}
 	d.waiting.add(rows)
-	return r, nil
+	return nil
 }
 
 // finish records a row's outcome, from a batch that began at started.

@@ -59,6 +59,7 @@ func New(ctx context.Context, env *service.Env, replicas []Replica) (*Worker, er
 	for _, s := range w.desk.servers {
 		self := env.Presence(messages.WorkerRole, s.id)
 		self.Task, self.Fingerprint, self.Device, self.Threads = s.Model.Task(), s.fingerprint, s.Device.Label, s.Lanes
+		self.Images = s.Model.Describe().Images
 		w.withdraw = append(w.withdraw, env.Bus.Announce(ctx, self, s.totals))
 	}
 	return w, nil

@@ -10,7 +10,7 @@ import (
 
 // Entry is what the journal keeps of one row.
 type Entry struct {
-	// Input is a checksum of the row's texts. It catches an edit that kept a file's size and time.
+	// Input is a checksum of the row's texts and its image's path. It catches an edit that kept a file's size and time.
 	Input   uint32
 	Outcome messages.Outcome
 	Origin  messages.Origin

@@ -68,6 +68,8 @@ type Record struct {
 	Rows      int64 `json:"rows"`
 	Failed    int64 `json:"failed"`
 	Truncated int64 `json:"truncated"`
+	// CutOff counts the generated outputs that reached the most new tokens.
+	CutOff int64 `json:"cut_off,omitempty"`
 	// More says that the input goes on in a further part.
 	More bool `json:"more,omitempty"`
 	// Keep leaves the record in place, so that a rerun can skip the output.

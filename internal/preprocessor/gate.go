@@ -3,6 +3,7 @@ package preprocessor
 import (
 	"cmp"
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,8 @@ type gate struct {
 	fixedMark int
 	// These describe the last chunk's batches: how many, and their mean size.
 	batches, batchBytes atomic.Int64
+	// depth is the queue's when it was last read.
+	depth atomic.Int64
 }
 
 // wait counts the batches that the chunks in hand will become, or each thread would overshoot the mark.
@@ -33,7 +36,8 @@ func (g *gate) wait(ctx context.Context, held func() int) {
 	for {
 		coming := held() * int(cmp.Or(g.batches.Load(), batchesOfFirstChunk))
 		// A broker that does not answer is the pull's to deal with.
-		if depth, err := g.queue.Depth(ctx); err != nil || depth.Total()+coming < g.mark() {
+		depth, err := g.queue.Depth(ctx)
+		if g.depth.Store(int64(depth.Total())); err != nil || depth.Total()+coming < g.mark() {
 			return
 		}
 		select {
@@ -61,13 +65,34 @@ func mark(replicas []messages.Presence, batchBytes int) int {
 	return max(count*batchesPerReplica, min(int(queuedSeconds*rate), count*bytesPerReplica/max(batchBytes, 1)))
 }
 
-func (g *gate) observe(batches []jetstream.Message) {
-	total := 0
-	for _, b := range batches {
-		total += len(b.Data)
+// observe is told of each chunk's batches.
+func (g *gate) observe(batches, bytes int) {
+	if batches > 0 {
+		g.batches.Store(int64(batches))
+		g.batchBytes.Store(int64(bytes / batches))
 	}
-	if len(batches) > 0 {
-		g.batches.Store(int64(len(batches)))
-		g.batchBytes.Store(int64(total / len(batches)))
+}
+
+// shares is the fewest batches to cut some rows into.
+func (g *gate) shares(rows int) int {
+	return shares(g.roster.Present(messages.WorkerRole, g.model), int(g.depth.Load()), rows)
+}
+
+// shares is above one while several replicas are short of work, and the rows would keep one of them
+// for seconds or none has shown its rate. Otherwise a small slow job would go to one replica whole.
+func shares(replicas []messages.Presence, depth, rows int) int {
+	if len(replicas) < 2 {
+		return 1
 	}
+	wanted := 2*len(replicas) - depth
+	var fastest float64
+	for _, replica := range replicas {
+		if replica.RowsPerSecond > 0 {
+			fastest = max(fastest, replica.RowsPerSecond/max(replica.BusyShare, 0.01))
+		}
+	}
+	if fastest > 0 {
+		wanted = min(wanted, int(math.Ceil(float64(rows)/fastest)))
+	}
+	return max(wanted, 1)
 }

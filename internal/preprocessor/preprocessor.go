@@ -1,4 +1,4 @@
-// Package preprocessor is the service that turns chunks of text into padded batches.
+// Package preprocessor is the service that turns chunks of rows into padded batches.
 package preprocessor
 
 import (
@@ -16,7 +16,7 @@ import (
 
 // Flags tune a preprocessor. Zero means the default.
 type Flags struct {
-	BatchTokens   uint `group:"Preprocessor" placeholder:"N" help:"The most tokens in a batch, padding included (default: 16384)."`
+	BatchTokens   uint `group:"Preprocessor" placeholder:"N" help:"The most tokens and patches in a batch, padding included (default: 16384)."`
 	MaxQueueDepth uint `group:"Preprocessor" placeholder:"N" help:"Take no chunk while this many batches are queued (default: two seconds of the workers' rate)."`
 }
 
@@ -70,95 +70,46 @@ func (p *Preprocessor) handle(ctx context.Context, d *jetstream.Delivery) error 
 	var chunk messages.Chunk
 	single := func(i int) messages.Message {
 		one := chunk
-		one.Rows, one.Texts = chunk.Rows[i:i+1], chunk.Texts[i:i+1]
-		if chunk.Paired {
-			one.Pairs = chunk.Pairs[i : i+1]
-		}
+		one.Rows, one.Texts, one.Pairs, one.Images = only(chunk.Rows, i), only(chunk.Texts, i), only(chunk.Pairs, i), only(chunk.Images, i)
 		return &one
 	}
 	if ok, err := p.Admit(ctx, p.id, service.Work{Delivery: d, Queue: p.chunks, Message: &chunk, Header: &chunk.Header, Single: single}); !ok {
 		return err
 	}
-	prepare, err := p.preparer.For(chunk.Options, chunk.Paired)
+	prepare, err := p.preparer.For(chunk.Options, chunk.Parts)
 	if err != nil {
 		return p.Refuse(ctx, chunk.Run, p.id, err)
 	}
 
-	end := p.meter.Begin()
-	out := &outputs{failed: messages.Result{Run: chunk.Run, Origin: messages.Origin{Worker: p.id}}, limit: p.Bus.MaxPayload()}
-	for _, b := range out.cut(&chunk, prepare, p.batchTokens) {
-		b.Preprocessing = p.preparer.Fingerprint()
-		if err == nil {
-			err = out.encode(b)
+	c := &cutter{
+		chunk: &chunk, prepare: prepare, fingerprint: p.preparer.Fingerprint(), budget: p.batchTokens, limit: p.Bus.MaxPayload(),
+		shares: p.gate.shares, failed: messages.Result{Run: chunk.Run, Origin: messages.Origin{Worker: p.id}},
+	}
+	for more := true; more; more = c.prepared < len(chunk.Rows) {
+		end := p.meter.Begin()
+		batches, err := c.next(ctx)
+		end()
+		if err != nil {
+			return err
 		}
-	}
-	end()
-	if err != nil {
-		return err
-	}
-
-	p.gate.observe(out.batches)
-	if err := p.batches.Publish(ctx, chunk.Run, out.batches...); err != nil {
-		return err
-	}
-	if len(out.failed.Rows) > 0 {
-		if err := p.Answer(ctx, &out.failed); err != nil {
+		p.gate.observe(c.batches, c.bytes)
+		if err := p.batches.Publish(ctx, chunk.Run, batches...); err != nil {
 			return err
 		}
 	}
-	p.meter.Count(len(chunk.Rows), len(out.failed.Rows), out.cost)
+	if len(c.failed.Rows) > 0 {
+		if err := p.Answer(ctx, &c.failed); err != nil {
+			return err
+		}
+	}
+	p.meter.Count(len(chunk.Rows), len(c.failed.Rows), c.cost)
 	return nil
 }
 
-// outputs is what one chunk becomes.
-type outputs struct {
-	batches []jetstream.Message
-	failed  messages.Result
-	cost    messages.Cost
-	limit   int
-}
-
-func (o *outputs) fail(row int64, reason string) {
-	o.failed.Rows = append(o.failed.Rows, row)
-	o.failed.Outcomes = append(o.failed.Outcomes, messages.Outcome{Error: reason})
-}
-
-func (o *outputs) cut(chunk *messages.Chunk, prepare func(text, pair string) (batch.Row, error), budget int) []*messages.Batch {
-	header := chunk.Header
-	if len(chunk.Rows) == 0 {
-		return []*messages.Batch{{Header: header}}
+// only is a list's i-th item as a list, unless it has none.
+func only[T any](list []T, i int) []T {
+	if len(list) == 0 {
+		return nil
 	}
-	header.Rows = make([]int64, 0, len(chunk.Rows))
-	rows := make([]batch.Row, 0, len(chunk.Rows))
-	for i, number := range chunk.Rows {
-		var pair string
-		if chunk.Paired {
-			pair = chunk.Pairs[i]
-		}
-		row, err := service.Guard(func() (batch.Row, error) { return prepare(chunk.Texts[i], pair) })
-		if err != nil {
-			o.fail(number, err.Error())
-			continue
-		}
-		header.Rows, rows = append(header.Rows, number), append(rows, row)
-	}
-	return batch.Cut(header, rows, budget)
-}
-
-// encode adds a batch, in as many messages as it needs.
-func (o *outputs) encode(b *messages.Batch) error {
-	data, err := messages.Encode(b)
-	switch {
-	case err != nil:
-		return err
-	case len(data) <= o.limit || len(b.Rows) == 0:
-		o.batches = append(o.batches, jetstream.Message{ID: jetstream.RowsID(b.Rows), Data: data})
-		o.cost.Add(batch.Cost(b))
-	case len(b.Rows) == 1:
-		o.fail(b.Rows[0], service.TooLarge("batch", len(data), o.limit))
-	default:
-		first, second := batch.Halve(b)
-		return cmp.Or(o.encode(first), o.encode(second))
-	}
-	return nil
+	return list[i : i+1]
 }

@@ -27,32 +27,75 @@ func TestTheMark(t *testing.T) {
 	}
 }
 
-func TestBadRowsFailAloneAndLargeBatchesAreSplit(t *testing.T) {
-	long := strings.Repeat("x", 100)
-	chunk := &messages.Chunk{Header: messages.Header{Rows: []int64{0, 1, 2, 3, 4, 5}}, Texts: []string{long, "bad", long, "panic", long, long + long + long}}
-	out := &outputs{limit: 1000}
-	for _, b := range out.cut(chunk, func(text, _ string) (batch.Row, error) {
-		switch text {
-		case "bad":
-			return batch.Row{}, errors.New("bad")
-		case "panic":
-			panic("oops")
+func TestRowsAreSharedOutOnlyAmongIdleSlowReplicas(t *testing.T) {
+	replicas := func(n int, rate, busy float64) []messages.Presence {
+		return slices.Repeat([]messages.Presence{{RowsPerSecond: rate, BusyShare: busy}}, n)
+	}
+	for name, c := range map[string]struct{ got, want int }{
+		"one replica":              {shares(replicas(1, 0, 0), 0, 100), 1},
+		"an idle fleet":            {shares(replicas(4, 0, 0), 0, 100), 8},
+		"a fleet with a queue":     {shares(replicas(4, 1, 1), 32, 100), 1},
+		"slow and short of work":   {shares(replicas(4, 1, 1), 3, 100), 5},
+		"fast, and mostly waiting": {shares(replicas(4, 1000, 0.1), 0, 8192), 1},
+	} {
+		if c.got != c.want {
+			t.Errorf("%s: %d, want %d", name, c.got, c.want)
 		}
-		return batch.Row{Sequences: []batch.Sequence{{Name: "ids", Windows: [][]int32{make([]int32, len(text))}}}}, nil
-	}, batch.DefaultTokens) {
-		if err := out.encode(b); err != nil {
+	}
+}
+
+// cutAll gives the rows of each batch, for each step that a chunk of these texts takes.
+func cutAll(t *testing.T, c *cutter, texts ...string) (steps [][][]int64) {
+	t.Helper()
+	c.chunk, c.budget = &messages.Chunk{Parts: messages.Parts{Text: true}, Texts: texts}, batch.DefaultTokens
+	for i := range texts {
+		c.chunk.Rows = append(c.chunk.Rows, int64(i))
+	}
+	for c.prepared < len(texts) {
+		encoded, err := c.next(t.Context())
+		var step [][]int64
+		for _, message := range encoded {
+			var b messages.Batch
+			err = errors.Join(err, messages.Decode(message.Data, &b))
+			step = append(step, b.Rows)
+		}
+		if steps = append(steps, step); err != nil {
 			t.Fatal(err)
 		}
 	}
-	var published []int64
-	for _, message := range out.batches {
-		var b messages.Batch
-		if err := messages.Decode(message.Data, &b); err != nil || len(message.Data) > out.limit {
-			t.Fatalf("%d bytes: %v", len(message.Data), err)
-		}
-		published = append(published, b.Rows...)
+	return steps
+}
+
+func aTokenForEachByte(s batch.Source) (batch.Row, error) {
+	switch s.Text {
+	case "bad":
+		return batch.Row{}, errors.New("bad")
+	case "panic":
+		panic("oops")
 	}
-	if got := fmt.Sprint(published, out.failed.Rows); got != "[0 2 4] [1 3 5]" || !strings.Contains(out.failed.Outcomes[2].Error, "max_payload") {
-		t.Fatal(got, out.failed.Outcomes)
+	return batch.Row{Sequences: []batch.Sequence{{Name: "ids", Windows: [][]int32{make([]int32, len(s.Text))}}}}, nil
+}
+
+func whole(int) int { return 1 }
+
+func TestBadRowsFailAloneAndLargeBatchesAreSplit(t *testing.T) {
+	long, c := strings.Repeat("x", 100), &cutter{prepare: aTokenForEachByte, limit: 1000, shares: whole}
+	if got := fmt.Sprint(cutAll(t, c, long, "bad", long, "panic", long, long+long+long), c.failed.Rows); got != "[[[5] [0] [2 4]]] [1 3]" {
+		t.Fatal(got)
+	}
+}
+
+func TestAChunkIsCutIntoItsShares(t *testing.T) {
+	c := &cutter{prepare: aTokenForEachByte, limit: 1 << 20, shares: func(int) int { return 3 }}
+	if got := fmt.Sprint(cutAll(t, c, "ab", "ab", "ab", "ab", "ab", "ab")); got != "[[[0 1] [2 3] [4 5]]]" {
+		t.Fatal(got)
+	}
+}
+
+func TestPixelsArePublishedBeforeTheyPileUp(t *testing.T) {
+	pixels := batch.Array{Name: "pixels", Tensor: messages.NewTensor(make([]byte, batch.MaxBytes), 1, batch.MaxBytes)}
+	c := &cutter{limit: 1 << 20, shares: whole, prepare: func(batch.Source) (batch.Row, error) { return batch.Row{Arrays: []batch.Array{pixels}}, nil }}
+	if got := fmt.Sprint(cutAll(t, c, "", "", "")); got != "[[[0] [1]] [[2]]]" {
+		t.Fatal(got)
 	}
 }

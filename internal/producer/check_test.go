@@ -76,6 +76,19 @@ func TestCheckRefuses(t *testing.T) {
 		{"a.csv -o o.csv --template={{text}}", 2, "names no column"},
 		{"a.csv -o o.csv --long=cut", 2, "truncate or error"},
 		{"a.csv -o o.csv --top-k=-1", 2, "negative"},
+		{"a.csv -o o.csv --top-k=0", 2, "--top-k must be at least 1"},
+		{"a.csv -o o.csv --dimensions=0", 2, "--dimensions must be at least 1"},
+		{"a.csv -o o.csv --num-beams=0", 2, "--num-beams must be at least 1"},
+		{"a.csv -o o.csv --max-new-tokens=0", 2, "--max-new-tokens must be at least 1"},
+		{"a.csv -o o.csv --min-new-tokens=5 --max-new-tokens=4", 2, "is more than --max-new-tokens"},
+		{"a.csv -o o.csv --min-pixels=5 --max-pixels=4", 2, "is more than --max-pixels"},
+		{"a.csv -o o.csv --repetition-penalty=0", 2, "above 0"},
+		{"a.csv -o o.csv --length-penalty=NaN", 2, "finite"},
+		{"a.csv -o o.csv --strip=[a-", 2, "missing closing ]"},
+		{"a.csv -o o.csv --strip=(?!a)", 2, "lookaround"},
+		{"a.csv -o o.csv --image-column=photo", 1, `no column "photo"`},
+		{"notes -o o.csv --input-format=images", 1, "no file that is named as a JPEG"},
+		{"- -o o.csv --input-format=images", 2, "cannot be an image"},
 	} {
 		t.Run(c.args, func(t *testing.T) {
 			err := Check(t.Context(), parse(t, strings.Fields(c.args)...))
@@ -115,10 +128,14 @@ func TestOutputsAreNamedAfterTheirInputs(t *testing.T) {
 
 func TestEveryOptionHasAFlag(t *testing.T) {
 	j := parse(t, "a.csv", "-o", "o.csv", "--prefix=q: ", "--prompt-name=query", "--max-length=9", "--long=error",
-		"--no-normalize", "--dimensions=8", "--top-k=3", "--aggregation=max", "--stride=0")
+		"--no-normalize", "--dimensions=8", "--top-k=3", "--raw-scores", "--aggregation=max", "--stride=0",
+		"--max-new-tokens=7", "--min-new-tokens=0", "--num-beams=2", "--length-penalty=-1", "--repetition-penalty=1.5",
+		"--no-repeat-ngram-size=0", "--strip=a+", "--max-pixels=99", "--min-pixels=4")
 	want := messages.Options{
 		Prefix: "q: ", PromptName: "query", MaxLength: 9, Long: "error", Normalize: new(false),
-		Dimensions: 8, TopK: 3, Aggregation: "max", Stride: new(0),
+		Dimensions: 8, TopK: 3, RawScores: true, Aggregation: "max", Stride: new(0),
+		MaxNewTokens: 7, MinNewTokens: new(0), NumBeams: 2, LengthPenalty: new(-1.0), RepetitionPenalty: new(1.5),
+		NoRepeatNGramSize: new(0), Strip: "a+", MaxPixels: 99, MinPixels: 4,
 	}
 	if got := j.Options(); !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, want %+v", got, want)

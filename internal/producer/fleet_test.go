@@ -57,14 +57,19 @@ func (g *gatedModel) Run(ctx context.Context, slice *messages.Batch) ([]messages
 
 func newFleet(t testing.TB, tiny string) *fleet {
 	t.Helper()
-	ctx, stop := context.WithCancel(context.Background())
-	log, cache := zap.NewNop(), testenv.Cache(t)
+	ctx, log, cache := t.Context(), zap.NewNop(), testenv.Cache(t)
 	m, err := model.Open(ctx, testenv.Tiny(tiny), model.Options{Weights: true, CacheDir: cache, Logger: log})
 	must(t, err)
 	replicas, err := gpuworker.Load(ctx, gpuworker.Flags{Device: "cpu", Threads: 1}, m, task.Config{CacheDir: cache, Logger: log})
 	must(t, err)
-	f := &fleet{t: t, model: &gatedModel{Model: replicas[0].Model}}
-	replicas[0].Model = f.model
+	return fleetOf(t, replicas[0])
+}
+
+func fleetOf(t testing.TB, replica gpuworker.Replica) *fleet {
+	t.Helper()
+	ctx, stop := context.WithCancel(context.Background())
+	f := &fleet{t: t, model: &gatedModel{Model: replica.Model}}
+	replica.Model = f.model
 
 	server, err := broker.Start(broker.Config{Store: t.TempDir()})
 	must(t, err)
@@ -74,10 +79,10 @@ func newFleet(t testing.TB, tiny string) *fleet {
 	t.Cleanup(f.conn.Close)
 	bus, err := jetstream.New(f.conn, jetstream.Config{})
 	must(t, err)
-	env := &service.Env{Bus: bus, Name: "tiny", Source: m.Source, Monitor: service.NewMonitor("tiny"), Logger: log}
+	env := &service.Env{Bus: bus, Name: "tiny", Monitor: service.NewMonitor("tiny"), Logger: zap.NewNop()}
 	pre, err := preprocessor.New(ctx, env, preprocessor.Flags{}, f.model)
 	must(t, err)
-	worker, err := gpuworker.New(ctx, env, replicas)
+	worker, err := gpuworker.New(ctx, env, []gpuworker.Replica{replica})
 	must(t, err)
 	var services errgroup.Group
 	services.Go(func() error { return pre.Run(ctx) })
@@ -211,8 +216,8 @@ func visible(t testing.TB, dir string) []string {
 
 // result is a row of JSON Lines output from a classifier.
 type result struct {
-	ID, Text, Label, Error, Worker string
-	Score                          float64
+	ID, Text, Label, Error, Worker, Path, Output string
+	Score                                        float64
 }
 
 func results(t testing.TB, paths ...string) (rows []result) {

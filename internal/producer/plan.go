@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,12 +33,15 @@ type plan struct {
 	folder, stream bool
 	// ignored lists the files in input folders that are not tables.
 	ignored []string
+	// notices are said as the job starts, and again in its summary.
+	notices []string
 }
 
-// input is one input file, or standard input.
+// input is one input file, standard input, or all the images that a job has in place of those.
 type input struct {
 	bucket.Info
 	format table.Format
+	album  *album
 }
 
 // pipe reports whether the input can be read only once.
@@ -80,16 +82,17 @@ func newPlan(ctx context.Context, job Job) (*plan, error) {
 	if err := p.readOptions(&input{}).Check(); err != nil {
 		return nil, usageError{err}
 	}
-	var err error
-	if p.selection, err = newSelection(&p.Flags); err != nil {
-		return nil, err
-	}
-	for _, step := range []func(context.Context) error{p.classifyOutput, p.findInputs, p.nameTargets} {
+	for _, step := range []func(context.Context) error{p.classifyOutput, p.findInputs, p.selectCells, p.nameTargets} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return p, nil
+}
+
+func (p *plan) selectCells(context.Context) (err error) {
+	p.selection, err = newSelection(&p.Flags)
+	return err
 }
 
 func (p *plan) classifyOutput(ctx context.Context) error {
@@ -108,28 +111,26 @@ func (p *plan) classifyOutput(ctx context.Context) error {
 	return nil
 }
 
-func (p *plan) findInputs(ctx context.Context) error {
-	forced, err := parseFormat("--input-format", p.InputFormat)
-	if err != nil {
-		return err
+func (p *plan) findInputs(ctx context.Context) (err error) {
+	var forced table.Format
+	if p.InputFormat != imagesFormat {
+		if forced, err = parseFormat("--input-format", p.InputFormat); err != nil {
+			return err
+		}
 	}
 	if p.Shard != nil && p.Shard.Input != "" {
 		return p.findShard(ctx, forced)
 	}
+	found, err := p.expandInputs(ctx)
+	if err != nil {
+		return err
+	}
+	if p.readsAlbum(found) {
+		return p.addAlbum(found)
+	}
 	for i, pattern := range p.Input {
-		files := []bucket.Info{{Location: standardStream}}
-		if pattern != standardStream {
-			if files, err = bucket.Expand(ctx, pattern); err != nil {
-				return fmt.Errorf("cannot find the input: %w", err)
-			}
-		} else if slices.Contains(p.Input[:i], standardStream) {
-			return usagef("standard input can be read only once")
-		}
 		before := len(p.inputs)
-		for _, file := range files {
-			if err := p.Root.check(file.Location); err != nil {
-				return err
-			}
+		for _, file := range found[i] {
 			if err := p.addInput(&input{Info: file, format: forced}, file.Location == pattern); err != nil {
 				return err
 			}
@@ -139,6 +140,27 @@ func (p *plan) findInputs(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// expandInputs lists the files that each input stands for.
+func (p *plan) expandInputs(ctx context.Context) (found [][]bucket.Info, err error) {
+	for i, pattern := range p.Input {
+		files := []bucket.Info{{Location: standardStream}}
+		if pattern != standardStream {
+			if files, err = bucket.Expand(ctx, pattern); err != nil {
+				return nil, fmt.Errorf("cannot find the input: %w", err)
+			}
+		} else if slices.Contains(p.Input[:i], standardStream) {
+			return nil, usagef("standard input can be read only once")
+		}
+		for _, file := range files {
+			if err := p.Root.check(file.Location); err != nil {
+				return nil, err
+			}
+		}
+		found = append(found, files)
+	}
+	return found, nil
 }
 
 // addInput takes a file that was named outright, or one from a folder or glob if it is a table.
@@ -247,11 +269,14 @@ func (p *plan) addTarget(location string, format table.Format, inputs []*input) 
 	// Only base names count, so that a job can go on where its files are mounted at another path.
 	digest := sha256.New()
 	for _, in := range inputs {
-		version := in.Version
-		if in.pipe() {
-			version = rand.Text()
+		switch {
+		case in.pipe():
+			fmt.Fprintln(digest, rand.Text())
+		case in.album != nil:
+			fmt.Fprintln(digest, in.Version)
+		default:
+			fmt.Fprintf(digest, "%q %d %q\n", bucket.Base(in.Location), in.Size, in.Version)
 		}
-		fmt.Fprintf(digest, "%q %d %q\n", bucket.Base(in.Location), in.Size, version)
 	}
 	identity := journal.Identity{Input: fmt.Sprintf("%x", digest.Sum(nil)[:16]), Options: p.shapingOptions(), Model: p.Model}
 	p.targets = append(p.targets, &target{location: location, format: format, inputs: inputs, identity: identity, found: map[int]*leftover{}})
@@ -259,14 +284,11 @@ func (p *plan) addTarget(location string, format table.Format, inputs []*input) 
 }
 
 // shapingOptions are the flags that an output's content depends on, which a new flag is unless named here.
-func (f Flags) shapingOptions() map[string]string {
-	var values map[string]json.RawMessage
-	text, _ := json.Marshal(f) // Flags has only plain fields
-	_ = json.Unmarshal(text, &values)
+func (f *Flags) shapingOptions() map[string]string {
 	options := map[string]string{}
-	for name, value := range values {
+	for name, value := range f.byKey() {
 		if !slices.Contains([]string{"input", "output", "overwrite", "report", "no_dedupe", "window", "keep_going"}, name) {
-			options[strings.ReplaceAll(name, "_", "-")] = string(value)
+			options[flagName(name)] = string(value)
 		}
 	}
 	return options

@@ -36,7 +36,9 @@ type row struct {
 // reader is the half of a job that takes hold of the output files and sends their rows, in order.
 type reader struct {
 	*attempt
-	rows int64
+	// images is nil unless the rows have them. Then every row passes through it.
+	images *imageReader
+	rows   int64
 	// size is that of all inputs, or 0 if one is a pipe; passed is that of the finished targets.
 	size, passed int64
 	// lastRead is the latest file whose rows have all been sent.
@@ -63,7 +65,11 @@ func (r *reader) readAll(ctx context.Context) error {
 		}
 		r.passed += sizeOf(t.inputs)
 	}
-	r.run.CloseSend()
+	if r.images != nil {
+		r.images.close()
+	} else {
+		r.run.CloseSend()
+	}
 	r.meter.setRead(r.rows, 1)
 	return nil
 }
@@ -206,7 +212,7 @@ func (r *reader) sendFile(ctx context.Context, file *outputFile, rows *cursor) (
 		}
 		if !more || (count == r.RowsPerFile && count > 0) {
 			file.more = more
-			return more, r.run.Send(ctx, client.Row{Skip: true, Data: (*row)(nil)})
+			return more, r.send(ctx, client.Row{Skip: true, Data: (*row)(nil)}, "")
 		}
 		record, from := rows.take()
 		if err := r.sendRow(ctx, record, from, replay); err != nil {
@@ -217,8 +223,14 @@ func (r *reader) sendFile(ctx context.Context, file *outputFile, rows *cursor) (
 }
 
 func (r *reader) sendRow(ctx context.Context, record *table.Record, from *source, replay *replay) error {
-	text, pair, rowErr := from.pick(record)
-	next := &row{record: record, input: from.input, sum: checksum(text, pair)}
+	text, pair, image, rowErr := from.pick(record)
+	var location string
+	if album := from.input.album; album != nil {
+		location, image = album.locations[record.Line()-1], "" // its version covers the names
+	} else if r.images != nil && rowErr == nil {
+		location, rowErr = locateImage(image, from.input)
+	}
+	next := &row{record: record, input: from.input, sum: checksum(text, pair, image)}
 	entry, err := replay.next()
 	switch {
 	case err != nil:
@@ -234,16 +246,23 @@ func (r *reader) sendRow(ctx context.Context, record *table.Record, from *source
 		next.known = &journal.Entry{Outcome: messages.Outcome{Error: rowErr.Error()}}
 	}
 	if next.known != nil {
-		return r.run.Send(ctx, client.Row{Skip: true, Data: next, Size: record.Size() + next.known.Size()})
+		return r.send(ctx, client.Row{Skip: true, Data: next, Size: record.Size() + next.known.Size()}, "")
 	}
-	return r.run.Send(ctx, client.Row{Text: text, Pair: pair, Data: next, Size: record.Size()})
+	return r.send(ctx, client.Row{Text: text, Pair: pair, Data: next, Size: record.Size()}, location)
+}
+
+func (r *reader) send(ctx context.Context, next client.Row, image string) error {
+	if r.images != nil {
+		return r.images.add(ctx, next, image)
+	}
+	return r.run.Send(ctx, next)
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func checksum(text, pair string) uint32 {
+func checksum(text, pair, image string) uint32 {
 	sum := uint32(len(text))
-	for _, s := range [...]string{text, pair} {
+	for _, s := range [...]string{text, pair, image} {
 		sum = crc32.Update(sum, castagnoli, unsafe.Slice(unsafe.StringData(s), len(s)))
 	}
 	return sum

@@ -26,6 +26,9 @@ func NewRoot(places []string) (root Root, err error) {
 		if place, err = bucket.Abs(place); err != nil {
 			return nil, err
 		}
+		if strings.HasSuffix(place, "://") || strings.Contains(place, ":///") {
+			return nil, usagef("--data-root %s names no bucket", place)
+		}
 		if root = append(root, place); bucket.IsURL(place) {
 			continue
 		}

@@ -35,6 +35,8 @@ type Job struct {
 	Stdout io.Writer
 	// Stderr shows the progress bar and the summary if it is a terminal. Otherwise they are logged.
 	Stderr io.Writer
+	// LimitMemory fits the process's soft memory limit to the job, for a program that does nothing else.
+	LimitMemory bool
 
 	// The rest are for a published job. Root confines it, and Shard is the one output to make, whose
 	// record stays so that a second server skips it. Watch is told of the run when it starts.
@@ -69,13 +71,22 @@ func Run(ctx context.Context, conn *nats.Conn, job Job) (Summary, error) {
 	if len(p.ignored) > 0 {
 		p.Logger.Warn("leaving out files whose names tell no format", zap.Int("files", len(p.ignored)), zap.String("first", p.ignored[0]))
 	}
+	if album := p.inputs[0].album; album != nil {
+		p.Logger.Info(fmt.Sprintf("reading %s, a row each; hidden files are left out", count(len(album.locations), "image")))
+	}
+	for _, notice := range p.notices {
+		p.Logger.Warn(notice)
+	}
+	if p.LimitMemory {
+		limitMemory(int64(p.Window)<<20, p.selection.parts)
+	}
 	if err := p.cancelEarlierRuns(ctx, conn); err != nil {
 		return Summary{}, err
 	}
 	a := &attempt{plan: p, files: make(chan *outputFile, filesInFlight)}
 	progress := func() estimate { return (&estimator{meter: &a.meter}).at(time.Now()) }
 	run, err := client.Start(ctx, conn, client.Config{
-		Model: p.Model, Name: p.Name, Options: p.Options(), Pairs: p.selection.pairs, Window: int64(p.Window) << 20,
+		Model: p.Model, Name: p.Name, Options: p.Options(), Parts: p.selection.parts, Window: int64(p.Window) << 20,
 		NoDedupe: p.NoDedupe, Label: p.Output, Replicas: p.Replicas, AbandonAfter: p.AbandonAfter, Logger: p.Logger,
 		Progress: func() float64 { return progress().share },
 	})
@@ -137,6 +148,11 @@ func (a *attempt) do(ctx context.Context, started time.Time) (Summary, error) {
 	var readEnded time.Time
 	readStarted := time.Now()
 	group, ctx := errgroup.WithContext(ctx)
+	if a.selection.parts.Image {
+		r.images = newImageReader(a.run, a.Root)
+		defer r.images.reads.Wait()
+		group.Go(func() error { return r.images.sendAll(ctx) })
+	}
 	group.Go(func() error {
 		defer func() { readEnded = time.Now() }()
 		return r.readAll(ctx)
@@ -199,7 +215,7 @@ func (interrupted) Error() string   { return "the job was interrupted" }
 func (e interrupted) Unwrap() error { return e.cause }
 
 func isPassing(err error) bool {
-	for _, passing := range []error{client.ErrCancelled, syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
+	for _, passing := range []error{client.ErrCancelled, errImagesAway, syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
 		if errors.Is(err, passing) {
 			return true
 		}

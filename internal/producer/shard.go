@@ -30,7 +30,7 @@ func Split(ctx context.Context, job Job) ([]messages.Shard, error) {
 	}
 	shards := make([]messages.Shard, len(p.targets))
 	for i, t := range p.targets {
-		if shards[i].Number = i; p.folder {
+		if shards[i].Number = i; p.folder && t.inputs[0].album == nil {
 			shards[i].Input, shards[i].Name = t.inputs[0].Location, t.inputs[0].Name
 		}
 	}
@@ -63,6 +63,7 @@ func (s *Summary) Add(shard *Summary, elapsed time.Duration) {
 	before := *s
 	s.Output, s.Seconds = shard.Output, max(elapsed.Seconds(), shard.Seconds, before.Seconds)
 	s.Rows, s.Failed, s.Truncated = s.Rows+shard.Rows, s.Failed+shard.Failed, s.Truncated+shard.Truncated
+	s.CutOff += shard.CutOff
 	s.ResumedRows, s.DeduplicatedRows = s.ResumedRows+shard.ResumedRows, s.DeduplicatedRows+shard.DeduplicatedRows
 	s.WrittenFiles, s.SkippedFiles = s.WrittenFiles+shard.WrittenFiles, s.SkippedFiles+shard.SkippedFiles
 	s.Tokens, s.GuardedCells = s.Tokens+shard.Tokens, s.GuardedCells+shard.GuardedCells
@@ -72,12 +73,7 @@ func (s *Summary) Add(shard *Summary, elapsed time.Duration) {
 
 	s.FirstErrors = append(append([]RowError{}, s.FirstErrors...), shard.FirstErrors...)
 	s.FirstErrors = s.FirstErrors[:min(len(s.FirstErrors), shownErrors)]
-	s.RenamedColumns = append([]table.Rename{}, s.RenamedColumns...)
-	for _, rename := range shard.RenamedColumns {
-		if !slices.Contains(s.RenamedColumns, rename) {
-			s.RenamedColumns = append(s.RenamedColumns, rename)
-		}
-	}
+	s.RenamedColumns, s.Notices = union(s.RenamedColumns, shard.RenamedColumns), union(s.Notices, shard.Notices)
 
 	s.Workers = []Worker{}
 	var busy float64
@@ -97,6 +93,17 @@ func (s *Summary) Add(shard *Summary, elapsed time.Duration) {
 	if s.Bottleneck, s.Advice = shard.Bottleneck, shard.Advice; busy > saturated*float64(len(s.Workers)) {
 		s.Bottleneck, s.Advice = "workers", addWorkers
 	}
+}
+
+// union has each item once, in order of first appearance. It is never nil, as a report's lists are not.
+func union[T comparable](lists ...[]T) []T {
+	items := []T{}
+	for _, item := range slices.Concat(lists...) {
+		if !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items
 }
 
 // positions counts tokens and padding.

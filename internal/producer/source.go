@@ -1,6 +1,7 @@
 package producer
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,9 @@ type source struct {
 }
 
 func (p *plan) readOptions(in *input) table.ReadOptions {
+	if in.album != nil {
+		return table.ReadOptions{Name: in.String(), Format: in.format}
+	}
 	return table.ReadOptions{
 		Name: in.String(), Format: in.format, Encoding: p.Encoding, Separator: p.Separator,
 		Wanted: p.selection.names, Pipe: in.pipe(),
@@ -36,7 +40,9 @@ func (p *plan) open(ctx context.Context, in *input) (_ *source, err error) {
 		return nil, err
 	}
 	s := &source{input: in, file: &countingReader{ctx: ctx}}
-	if in.pipe() {
+	if in.album != nil {
+		s.file.ReadCloser = io.NopCloser(bytes.NewReader(in.album.table))
+	} else if in.pipe() {
 		s.file.ReadCloser = p.openPipe(ctx, in)
 	} else if file, err := bucket.Open(ctx, in.Info); err == nil {
 		s.file.ReadCloser, s.file.at = file, file

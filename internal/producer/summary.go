@@ -20,10 +20,11 @@ import (
 // Summary describes a finished job. Its JSON is the report, whose fields docs/jobs.md explains.
 type Summary struct {
 	Output string `json:"output"`
-	// Rows, Failed and Truncated count over all the outputs, whichever run wrote them.
+	// Rows, Failed, Truncated and CutOff count over all the outputs, whichever run wrote them.
 	Rows      int64 `json:"rows"`
 	Failed    int64 `json:"failed"`
 	Truncated int64 `json:"truncated"`
+	CutOff    int64 `json:"cut_off"`
 	// ResumedRows came from a checkpoint or lie in skipped files.
 	ResumedRows      int64 `json:"resumed_rows"`
 	DeduplicatedRows int64 `json:"deduplicated_rows"`
@@ -42,6 +43,7 @@ type Summary struct {
 	GuardedCells   int64          `json:"guarded_cells"`
 	RenamedColumns []table.Rename `json:"renamed_columns"`
 	FirstErrors    []RowError     `json:"first_errors"`
+	Notices        []string       `json:"notices"`
 }
 
 // Worker is one replica's part in a job.
@@ -70,12 +72,12 @@ func (e RowError) String() string {
 
 // tally adds up finished files.
 type tally struct {
-	files                   int
-	rows, failed, truncated int64
+	files                           int
+	rows, failed, truncated, cutOff int64
 }
 
 func (t *tally) add(r *journal.Record) {
-	*t = tally{t.files + 1, t.rows + r.Rows, t.failed + r.Failed, t.truncated + r.Truncated}
+	*t = tally{t.files + 1, t.rows + r.Rows, t.failed + r.Failed, t.truncated + r.Truncated, t.cutOff + r.CutOff}
 }
 
 // timings are the job's whole time, the span since a worker first answered, and the time for
@@ -90,9 +92,10 @@ func summarize(r *reader, w *writer, stats client.Stats, took timings) Summary {
 		WrittenFiles: w.written.files, SkippedFiles: r.skipped.files,
 		Seconds: took.whole.Seconds(), RowsPerSecond: float64(w.written.rows-w.resumed) / took.whole.Seconds(),
 		Tokens: stats.Tokens, PaddingShare: shareOf(float64(stats.Padding), float64(stats.Tokens+stats.Padding)),
-		GuardedCells: w.guarded,
+		CutOff: r.skipped.cutOff + w.written.cutOff, GuardedCells: w.guarded,
 		// A report has empty lists, never null.
-		Workers: []Worker{}, RenamedColumns: append([]table.Rename{}, w.renamed...), FirstErrors: append([]RowError{}, w.errors...),
+		Workers: []Worker{}, RenamedColumns: union(w.renamed), FirstErrors: append([]RowError{}, w.errors...),
+		Notices: union(w.notices, w.run.Notices()),
 	}
 	for _, worker := range stats.Workers {
 		s.Workers = append(s.Workers, Worker{worker.ID, worker.Device, worker.Rows, shareOf(worker.Busy, took.span)})
@@ -161,6 +164,10 @@ func (s *Summary) lines() []string {
 		if when {
 			lines = append(lines, numbers.Sprintf(format, args...))
 		}
+	}
+	add(s.CutOff > 0, "%s cut off before the model finished (finish_reason is length): raise --max-new-tokens", count(s.CutOff, "output"))
+	for _, notice := range s.Notices {
+		add(true, "note: %s", notice)
 	}
 	add(s.WrittenFiles != 1 || s.SkippedFiles > 0, "%s written, %d skipped as already done", count(s.WrittenFiles, "file"), s.SkippedFiles)
 	add(s.ResumedRows > 0, "%s resumed from an earlier run", count(s.ResumedRows, "row"))

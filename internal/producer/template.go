@@ -5,27 +5,38 @@ import (
 	"strings"
 
 	"github.com/stoker/stoker/internal/table"
+	"github.com/stoker/stoker/messages"
 )
 
 // selection says which cells of a row the model reads.
 type selection struct {
-	// names has the text's column, or with a template its placeholders, and then the pair's column.
+	// names has the text's column, or with a template its placeholders, and then the pair's column
+	// and the image's. It is never empty.
 	names []string
 	// literals are a template's text before, between and after its placeholders.
 	literals []string
-	pairs    bool
+	parts    messages.Parts
 }
 
 func newSelection(f *Flags) (selection, error) {
-	s := selection{names: []string{f.Column}, pairs: f.PairColumn != ""}
+	// Beside an image the text has no default column, since many models would have no use for it.
+	s := selection{parts: messages.Parts{Text: f.ImageColumn == "" || f.Column != "" || f.Template != "", Pair: f.PairColumn != "", Image: f.ImageColumn != ""}}
 	if f.Template != "" {
 		var err error
 		if s.literals, s.names, err = parseTemplate(f.Template); err != nil {
 			return s, err
 		}
+		if len(s.names) == 0 && !s.parts.Image {
+			return s, usagef("--template names no column, so every row would get the same text: write {column} for a cell")
+		}
+	} else if s.parts.Text {
+		s.names = []string{f.Column}
 	}
-	if s.pairs {
+	if s.parts.Pair {
 		s.names = append(s.names, f.PairColumn)
+	}
+	if s.parts.Image {
+		s.names = append(s.names, f.ImageColumn)
 	}
 	return s, nil
 }
@@ -49,9 +60,6 @@ func parseTemplate(template string) (literals, names []string, err error) {
 			rest = rest[1:]
 		}
 	}
-	if len(names) == 0 {
-		return nil, nil, usagef("--template names no column, so every row would get the same text: write {column} for a cell")
-	}
 	return append(literals, literal.String()), names, nil
 }
 
@@ -72,17 +80,22 @@ func (s selection) bind(layout *table.Layout) (*picker, error) {
 	return p, firstErr
 }
 
-// pick returns a row's texts, or the row's error.
-func (p *picker) pick(record *table.Record) (text, pair string, err error) {
-	if p.literals == nil {
-		text, err = record.Text(p.columns[0])
-	} else {
+// pick returns a row's texts and its image's path, or the row's error.
+func (p *picker) pick(record *table.Record) (text, pair, image string, err error) {
+	last := len(p.columns) - 1
+	if p.parts.Image {
+		image, err = record.Text(p.columns[last])
+		last--
+	}
+	if err == nil && p.literals != nil {
 		text, err = p.render(record)
+	} else if err == nil && p.parts.Text {
+		text, err = record.Text(p.columns[0])
 	}
-	if err == nil && p.pairs {
-		pair, err = record.Text(p.columns[len(p.columns)-1])
+	if err == nil && p.parts.Pair {
+		pair, err = record.Text(p.columns[last])
 	}
-	return text, pair, err
+	return text, pair, image, err
 }
 
 func (p *picker) render(record *table.Record) (string, error) {

@@ -48,6 +48,8 @@ type writer struct {
 	guarded       int64
 	renamed       []table.Rename
 	errors        []RowError
+	// finishReason is the place of that column among the results, or -1.
+	finishReason int
 
 	// impatient has ended, so that Next with it never waits.
 	impatient context.Context
@@ -66,6 +68,10 @@ func (w *writer) writeAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for _, notice := range w.run.Notices() {
+		w.Logger.Warn(notice)
+	}
+	w.finishReason = slices.Index(schema, messages.Column{Name: messages.FinishReasonColumn, Type: messages.TextColumn})
 	for w.started = time.Now(); ; {
 		since := time.Now()
 		file, ok := <-w.files
@@ -131,11 +137,7 @@ func (w *writer) writeFile(ctx context.Context, file *outputFile) error {
 	}
 	w.written.add(&record)
 	w.guarded += rows.Guarded()
-	for _, rename := range rows.Renamed() {
-		if !slices.Contains(w.renamed, rename) {
-			w.renamed = append(w.renamed, rename)
-		}
-	}
+	w.renamed = union(w.renamed, rows.Renamed())
 	return nil
 }
 
@@ -201,6 +203,9 @@ func (w *writer) writeRow(file *outputFile, rows *table.Writer, output *client.O
 	if entry.Outcome.Error != "" {
 		record.Failed++
 		return w.noteFailure(r, entry.Outcome.Error)
+	}
+	if w.finishReason >= 0 && entry.Outcome.Values[w.finishReason].Text == messages.FinishLength {
+		record.CutOff++
 	}
 	if !w.anySucceeded.Load() {
 		w.anySucceeded.Store(true)

@@ -122,7 +122,8 @@ func (e *Env) encodeResult(result *messages.Result) ([]jetstream.Message, error)
 		return []jetstream.Message{{ID: jetstream.RowsID(result.Rows), Data: data}}, nil
 	case rows == 1:
 		failed := *result
-		failed.Outcomes = []messages.Outcome{{Error: TooLarge("result", len(data), limit)}}
+		reason := fmt.Sprintf("the row's result takes %d bytes, and the broker's max_payload is %d: raise it, or shorten the row", len(data), limit)
+		failed.Outcomes = []messages.Outcome{{Error: reason}}
 		data, err = messages.Encode(&failed)
 		return []jetstream.Message{{ID: jetstream.RowsID(result.Rows), Data: data}}, err
 	}
@@ -141,11 +142,6 @@ func (e *Env) encodeResult(result *messages.Result) ([]jetstream.Message, error)
 		parts = append(parts, encoded...)
 	}
 	return parts, nil
-}
-
-// TooLarge is the error of a row that does not fit in a message on its own.
-func TooLarge(what string, size, limit int) string {
-	return fmt.Sprintf("the row's %s takes %d bytes, and the broker's max_payload is %d: raise it, or shorten the row", what, size, limit)
 }
 
 // Refuse ends a run whose work this service cannot do.

@@ -3,6 +3,7 @@
 Run it with msgpack installed: python messages/testdata/write_v1.py. A file in v1/ never changes once released.
 """
 
+import base64
 import json
 import struct
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgpack
 
 
 def tensor(dtype: str, shape: list[int], values: list[Any]) -> dict[str, Any]:
-    code = {"int32": "i", "float32": "f"}[dtype]
+    code = {"uint8": "B", "int32": "i", "float32": "f"}[dtype]
     return {"dtype": dtype, "shape": shape, "data": struct.pack(f"<{len(values)}{code}", *values)}
 
 
@@ -24,8 +25,18 @@ OPTIONS = {
     "normalize": False,
     "dimensions": 2,
     "top_k": 1,
+    "raw_scores": True,
     "aggregation": "first",
     "stride": 0,
+    "max_new_tokens": 32,
+    "min_new_tokens": 0,
+    "num_beams": 4,
+    "length_penalty": 0.5,
+    "repetition_penalty": 1.25,
+    "no_repeat_ngram_size": 0,
+    "strip": "[^a-z]+",
+    "max_pixels": 200704,
+    "min_pixels": 3136,
 }
 HEADER = {"run": "r1", "model": "org/model", "options": OPTIONS, "rows": [7, 3]}
 SCHEMA: list[dict[str, Any]] = [
@@ -45,6 +56,8 @@ CELLS: dict[str, Any] = {
 ORIGIN = {"worker": "host-abcde", "device": "cuda:0", "batch": "b1"}
 JOB = {"id": "nightly", "model": "org/model", "input": ["gs://b/in/*.csv"], "output": "gs://b/out/", "max_length": 128}
 REQUEST = {"model": "org/model", "texts": ["in Köln", ""], "pairs": ["a", "b"], "options": OPTIONS, "timeout_ms": 500}
+IMAGES = [b"\x89PNG", b"\xff\xd8\xff"]
+NOTICES = ["sampling is not followed"]
 FAILURE = {"error": {"code": "overloaded", "message": "try again"}}
 
 
@@ -54,6 +67,7 @@ def reply(**cells: Any) -> dict[str, Any]:
         "schema": SCHEMA,
         "model": "org/model",
         "fingerprint": "f1",
+        "notices": NOTICES,
         "origin": ORIGIN,
         "tokens": 9,
         "queue_seconds": 0.125,
@@ -62,7 +76,13 @@ def reply(**cells: Any) -> dict[str, Any]:
 
 
 FIXTURES: dict[str, dict[str, Any]] = {
-    "chunk.msgpack": {**HEADER, "texts": ["in Köln", ""], "paired": True, "pairs": ["a", "b"]},
+    "chunk.msgpack": {
+        **HEADER,
+        "parts": {"text": True, "pair": True, "image": True},
+        "texts": ["in Köln", ""],
+        "pairs": ["a", "b"],
+        "images": IMAGES,
+    },
     "batch.msgpack": {
         **HEADER,
         "preprocessing": "p1",
@@ -72,15 +92,18 @@ FIXTURES: dict[str, dict[str, Any]] = {
                 "tensor": tensor("int32", [3, 2], [1, 2, 3, 0, 4, 0]),
                 "row_splits": [0, 2, 3],
                 "lengths": [2, 1, 1],
-            }
+            },
+            {"name": "pixels", "tensor": tensor("uint8", [3, 2], [0, 1, 2, 3, 4, 255]), "row_splits": [0, 1, 3]},
         ],
         "extra": [b"\x01", b"\x02"],
         "truncated": [True, False],
+        "loads": [196, 392],
     },
     "result.msgpack": {
         "run": "r1",
         "fingerprint": "f1",
         "schema": SCHEMA,
+        "notices": NOTICES,
         "rows": [7, 3],
         "outcomes": [
             {"values": [{column["type"]: CELLS[column["name"]]} for column in SCHEMA], "truncated": True},
@@ -89,8 +112,8 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "origin": ORIGIN,
         "cost": {"tokens": 4, "padding": 2, "busy_seconds": 0.25},
     },
-    "request.json": REQUEST,
-    "request.msgpack": REQUEST,
+    "request.json": {**REQUEST, "images": [base64.b64encode(image).decode() for image in IMAGES]},
+    "request.msgpack": {**REQUEST, "images": IMAGES},
     "reply.json": reply(embedding=[0.5, -2]),
     "reply.msgpack": reply(),
     "failure.json": FAILURE,
@@ -104,7 +127,7 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "max_length": 512,
         "labels": ["LABEL_0"],
         "pooling": ["mean"],
-        "activation": "Identity",
+        "images": True,
         "slice_tokens": 384,
         "max_requests": 256,
     },
@@ -119,6 +142,7 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "task": "embed",
         "device": "cuda:0",
         "threads": 2,
+        "images": True,
         "label": "out.csv",
         "progress": 0.5,
         "rows": 1000,

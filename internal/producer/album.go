@@ -1,0 +1,83 @@
+package producer
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/stoker/stoker/internal/bucket"
+	"github.com/stoker/stoker/internal/table"
+)
+
+// imagesFormat is the --input-format of inputs that are images themselves.
+const imagesFormat = "images"
+
+// album is an input made of image files. It reads as JSON Lines, with a path on each line.
+type album struct {
+	// locations are exact, while the table has them as valid UTF-8.
+	locations []string
+	table     []byte
+}
+
+func hasImageName(file bucket.Info) bool {
+	return slices.Contains([]string{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif"}, strings.ToLower(path.Ext(file.Name)))
+}
+
+// readsAlbum decides whether the files that each input stands for are rows, or hold them. Beside
+// tables, images are the rows only if they are the greater number and the job names no table or column.
+func (p *plan) readsAlbum(found [][]bucket.Info) bool {
+	if p.InputFormat != "" {
+		return p.InputFormat == imagesFormat
+	}
+	var images, tables int
+	for i, files := range found {
+		for _, file := range files {
+			if _, err := table.FormatOf(file.Name); hasImageName(file) {
+				images++
+			} else if file.Location == p.Input[i] {
+				return false
+			} else if err == nil {
+				tables++
+			}
+		}
+	}
+	namesColumn := cmp.Or(p.Column, p.PairColumn, p.ImageColumn) != "" || strings.Contains(p.Template, "{")
+	return images > tables && (tables == 0 || !namesColumn)
+}
+
+// addAlbum makes one input of all the images, in the order of the inputs and then of their names.
+func (p *plan) addAlbum(found [][]bucket.Info) error {
+	p.ImageColumn = cmp.Or(p.ImageColumn, "path")
+	a, version := new(album), sha256.New()
+	var leftOut []string
+	for i, files := range found {
+		before := len(a.locations)
+		for _, file := range files {
+			if file.Location == standardStream {
+				return usagef("standard input cannot be an image: give it a list of paths, and name their column with --image-column")
+			}
+			if forced := p.InputFormat == imagesFormat && (file.Location == p.Input[i] || path.Ext(file.Name) == ""); !hasImageName(file) && !forced {
+				leftOut = append(leftOut, file.Location)
+				continue
+			}
+			line, _ := json.Marshal(map[string]string{p.ImageColumn: file.Location}) // strings always can be
+			a.locations, a.table = append(a.locations, file.Location), append(append(a.table, line...), '\n')
+			fmt.Fprintf(version, "%q %d %q\n", file.Name, file.Size, file.Version)
+		}
+		if len(a.locations) == before {
+			return fmt.Errorf("%s has no file that is named as a JPEG, PNG, WebP or GIF image", p.Input[i])
+		}
+	}
+	in := &input{album: a, format: table.Format{Kind: table.JSONLines}}
+	in.Info = bucket.Info{Location: p.Input[0], Name: "images.jsonl", Size: int64(len(a.table)), Version: fmt.Sprintf("%x", version.Sum(nil))}
+	p.inputs = []*input{in}
+	if len(leftOut) > 0 {
+		p.notices = append(p.notices, fmt.Sprintf("left out %s not named as JPEG, PNG, WebP or GIF images, such as %s; to read a table instead of the images, name it as the input",
+			count(len(leftOut), "file"), leftOut[0]))
+	}
+	return nil
+}
