@@ -138,7 +138,7 @@ func (f *fleet) awaitClean() {
 		streams := f.js.ListStreams(context.Background())
 		for info := range streams.Info() {
 			name := info.Config.Name
-			if strings.HasPrefix(name, "STOKER_RESULTS_") || (strings.HasPrefix(name, "STOKER_") && info.State.Msgs > 0) {
+			if strings.HasPrefix(name, "STOKER_RESULTS_") || strings.HasPrefix(name, "OBJ_") || (strings.HasPrefix(name, "STOKER_") && info.State.Msgs > 0) {
 				clean = false
 			}
 		}

@@ -56,8 +56,7 @@ func (s *simulated) Run(ctx context.Context, slice *messages.Batch) ([]messages.
 	if slices.Contains(slice.Rows, s.flags.DeadlyRow) {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	}
-	shape := slice.Inputs[0].Tensor.Shape
-	pause := s.flags.Delay + s.flags.TokenDelay*time.Duration(shape[0]*shape[1])
+	pause := s.flags.Delay + s.flags.TokenDelay*time.Duration(batch.Positions(slice))
 	if slices.Contains(slice.Rows, s.flags.LateRow) && !s.wasLate.Swap(true) {
 		pause += s.flags.LateBy
 	}

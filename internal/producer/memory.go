@@ -3,19 +3,37 @@ package producer
 import (
 	"os"
 	"runtime/debug"
+	"sync"
 
 	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/messages"
 )
 
-// limitMemory has the collector keep a job near a fixed size, instead of twice whatever is live: the
-// window, plus results that wait, remembered repeats, the output's buffers and images read ahead.
-func limitMemory(window int64, parts messages.Parts) {
-	limit := 128<<20 + max(window, client.DefaultWindow(parts))
-	if parts.Image {
-		limit += messages.MaxImageBytes
+// reserved is the memory that the process's work needs. It starts at what the process needs with none.
+var reserved = struct {
+	sync.Mutex
+	bytes int64
+}{bytes: 32 << 20}
+
+// ReserveMemory raises the soft memory limit until release is called. The first call turns the limit on, which has the
+// collector keep the process near what its work needs, instead of twice whatever is live. GOMEMLIMIT overrides it.
+func ReserveMemory(bytes int64) (release func()) {
+	add := func(bytes int64) {
+		reserved.Lock()
+		defer reserved.Unlock()
+		if reserved.bytes += bytes; os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(reserved.bytes)
+		}
 	}
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(limit)
+	add(bytes)
+	return func() { add(-bytes) }
+}
+
+// memory is the job's window, with its waiting results, remembered repeats, output buffers and images read ahead.
+func (p *plan) memory() int64 {
+	bytes := max(int64(p.Window)<<20, client.DefaultWindow(p.selection.parts)) + 96<<20
+	if p.selection.parts.Image {
+		bytes += messages.MaxImageBytes
 	}
+	return bytes
 }

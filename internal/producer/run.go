@@ -35,7 +35,7 @@ type Job struct {
 	Stdout io.Writer
 	// Stderr shows the progress bar and the summary if it is a terminal. Otherwise they are logged.
 	Stderr io.Writer
-	// LimitMemory fits the process's soft memory limit to the job, for a program that does nothing else.
+	// LimitMemory has the job call [ReserveMemory], for a program whose other work does so too.
 	LimitMemory bool
 
 	// The rest are for a published job. Root confines it, and Shard is the one output to make, whose
@@ -78,7 +78,7 @@ func Run(ctx context.Context, conn *nats.Conn, job Job) (Summary, error) {
 		p.Logger.Warn(notice)
 	}
 	if p.LimitMemory {
-		limitMemory(int64(p.Window)<<20, p.selection.parts)
+		defer ReserveMemory(p.memory())()
 	}
 	if err := p.cancelEarlierRuns(ctx, conn); err != nil {
 		return Summary{}, err
