@@ -83,18 +83,19 @@ type computation struct {
 	cost     messages.Cost
 }
 
-// compute gives every row an outcome. It fails only when ctx ends or the device is broken.
-func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Outcome, messages.Cost, error) {
+// compute gives every row an outcome. It fails only when ctx ends or the device is broken. It calls
+// freeSlot once a batch has started that is too small to fill the lanes, as one large image is.
+func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func()) ([]messages.Outcome, messages.Cost, error) {
 	c := &computation{outcomes: make([]messages.Outcome, len(b.Rows))}
 	group, running := errgroup.WithContext(ctx)
 	r.feeding.Lock()
-	at := 0
+	at, started := 0, 0
 	for slice := range r.slices(b) {
 		if r.acquireForBulk(running) != nil {
 			break
 		}
 		into := c.outcomes[at : at+len(slice.Rows)]
-		at += len(slice.Rows)
+		at, started = at+len(slice.Rows), started+1
 		group.Go(func() error {
 			err := r.run(running, c, slice, into)
 			r.lanes.Release(1)
@@ -105,6 +106,9 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch) ([]messages.Ou
 		})
 	}
 	r.feeding.Unlock()
+	if started*(r.slots()-1) < r.Lanes {
+		freeSlot()
+	}
 	if err := errors.Join(group.Wait(), ctx.Err()); err != nil {
 		return nil, messages.Cost{}, err
 	}

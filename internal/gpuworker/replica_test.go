@@ -52,7 +52,7 @@ func failures(t *testing.T, r *replica) (map[int64]string, error) {
 	for row := range int64(32) {
 		header.Rows = append(header.Rows, row+1)
 	}
-	outcomes, _, err := r.compute(t.Context(), batch.Cut(header, slices.Repeat([]batch.Row{blankRow()}, 32), 1000)[0])
+	outcomes, _, err := r.compute(t.Context(), batch.Cut(header, slices.Repeat([]batch.Row{blankRow()}, 32), 1000)[0], func() { t.Error("a batch that fills the lanes gave up its slot") })
 	failed := map[int64]string{}
 	for i, outcome := range outcomes {
 		if outcome.Error != "" {
@@ -62,6 +62,22 @@ func failures(t *testing.T, r *replica) (map[int64]string, error) {
 		}
 	}
 	return failed, err
+}
+
+func TestABatchThatLeavesLanesIdleLetsAnotherIn(t *testing.T) {
+	freed := make(chan struct{})
+	r := faultyReplica(func(ctx context.Context, _ []int64) error {
+		select {
+		case <-freed:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	r.SliceTimeout = 5 * time.Second
+	if _, _, err := r.compute(t.Context(), batch.Cut(messages.Header{Rows: []int64{0}}, []batch.Row{blankRow()}, 1)[0], func() { close(freed) }); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func TestOutOfMemoryHalvesTheSliceAndIsRemembered(t *testing.T) {

@@ -122,7 +122,7 @@ func (w *Worker) handle(ctx context.Context, d *jetstream.Delivery) error {
 		Run: b.Run, Fingerprint: model.ModelFingerprint(), Schema: schema, Notices: model.Notices(b.Options), Rows: b.Rows,
 		Origin: messages.Origin{Worker: r.id, Device: r.Device.Label, Batch: d.ID},
 	}
-	result.Outcomes, result.Cost, err = r.compute(ctx, &b)
+	result.Outcomes, result.Cost, err = r.compute(ctx, &b, d.Release)
 	r.held.Add(-1)
 	if err != nil {
 		return err

@@ -55,14 +55,16 @@ func (g *gate) mark() int {
 	return mark(g.roster.Present(messages.WorkerRole, g.model), int(g.batchBytes.Load()))
 }
 
-// mark counts at least one replica, or a fleet at zero would have no queue to wake it.
+// mark counts at least one replica, or a fleet at zero would have no queue to wake it. It is above
+// the workers' threads, since a batch of one large image keeps only one of them busy.
 func mark(replicas []messages.Presence, batchBytes int) int {
 	var rate float64
+	threads := 0
 	for _, replica := range replicas {
-		rate += replica.MessagesPerSecond
+		rate, threads = rate+replica.MessagesPerSecond, threads+replica.Threads
 	}
 	count := max(len(replicas), 1)
-	return max(count*batchesPerReplica, min(int(queuedSeconds*rate), count*bytesPerReplica/max(batchBytes, 1)))
+	return max(count*batchesPerReplica, threads+2*count, min(int(queuedSeconds*rate), count*bytesPerReplica/max(batchBytes, 1)))
 }
 
 // observe is told of each chunk's batches.
