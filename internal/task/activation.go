@@ -17,14 +17,12 @@ var activations = map[string]func(float64) float64{
 
 // activation looks up a class as sentence-transformers saves it, such as torch.nn.modules.linear.Identity.
 func activation(class string) (func(float64) float64, error) {
-	f, known := activations[className(class)]
+	f, known := activations[class[strings.LastIndex(class, ".")+1:]]
 	if !known || !strings.HasPrefix(class, "torch.") {
 		return nil, fmt.Errorf("stoker does not know its activation, %s", class)
 	}
 	return f, nil
 }
-
-func className(class string) string { return class[strings.LastIndex(class, ".")+1:] }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 

@@ -16,7 +16,7 @@ var classify = definition{
 	name:    "classify",
 	head:    graph.Sequence,
 	suits:   func(m *model.Model) bool { return m.Config.Head == graph.Sequence },
-	flags:   append([]string{"--pair-column", "--top-k"}, textFlags...),
+	flags:   append([]string{"--pair-column", "--top-k", "--raw-scores"}, textFlags...),
 	prepare: prepareText,
 	bind:    bindClassify,
 }
@@ -43,7 +43,9 @@ func bindClassify(_ context.Context, m *model.Model, r *runner) (reader, error) 
 			if err != nil {
 				return err
 			}
-			activate(scores)
+			if !j.RawScores {
+				activate(scores)
+			}
 			best := argmax(scores)
 			values[0].Text, values[1].Number = labels[best], scores[best]
 			if j.TopK > 0 {

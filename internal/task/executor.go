@@ -127,6 +127,12 @@ func (e *Executor) Precision() string { return e.runner.precision }
 // GraphFile is the ONNX file that runs: the user's own, or the one that stoker built.
 func (e *Executor) GraphFile() string { return e.runner.file }
 
+// SliceTokens is the size of slice that suits the task, or 0 for the device's own.
+func (e *Executor) SliceTokens() int { return 0 }
+
+// Notices are what whoever runs a job should be told of its settings.
+func (e *Executor) Notices(messages.Options) []string { return nil }
+
 // Describe fills in what the model's own files decide.
 func (e *Executor) Describe() messages.Description {
 	m := e.model
@@ -141,9 +147,6 @@ func (e *Executor) Describe() messages.Description {
 		}
 	case graph.Sequence, graph.Token:
 		d.Labels = m.Config.Labels
-	}
-	if e.task.name == rerank.name {
-		d.Activation = className(rerankActivation(m))
 	}
 	return d
 }

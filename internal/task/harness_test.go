@@ -120,7 +120,7 @@ type job struct {
 
 // batches prepares the rows, and fills in the outcomes of those that fail.
 func (l loaded) batches(t testing.TB, j job) ([]*messages.Batch, []messages.Outcome) {
-	prepare := must(l.For(j.Options, j.pairs != nil))(t)
+	prepare := must(l.For(j.Options, batch.Parts{Text: true, Pair: j.pairs != nil}))(t)
 	header, outcomes := messages.Header{Options: j.Options}, make([]messages.Outcome, len(j.texts))
 	var rows []batch.Row
 	for i, text := range j.texts {
@@ -128,7 +128,7 @@ func (l loaded) batches(t testing.TB, j job) ([]*messages.Batch, []messages.Outc
 		if j.pairs != nil {
 			pair = j.pairs[i]
 		}
-		row, err := prepare(text, pair)
+		row, err := prepare(batch.Source{Text: text, Pair: pair})
 		if err != nil {
 			outcomes[i].Error = err.Error()
 			continue

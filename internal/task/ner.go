@@ -60,7 +60,8 @@ func prepareNER(j *job) (prepareFunc, error) {
 	if stride < 0 || stride >= room {
 		return nil, fmt.Errorf("--stride %d must be from 0 to %d, since a window holds %d tokens of text", stride, room-1, room)
 	}
-	return func(text, _ string) (batch.Row, error) {
+	return func(source batch.Source) (batch.Row, error) {
+		text := source.Text
 		// A byte is at most one token, and each token is in room/(room-stride) windows.
 		if len(text)*room/(room-stride) > maxWindowTokens {
 			return batch.Row{}, fmt.Errorf("a text of %d bytes makes too many windows at --stride %d: lower that, or split the text", len(text), stride)

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/model"
 	"github.com/stoker/stoker/internal/task"
 	"github.com/stoker/stoker/internal/testenv"
@@ -68,7 +69,7 @@ func TestBadOptionsRefuseTheJob(t *testing.T) {
 		{"st-old", options{PromptName: "query", Prefix: "q"}, false, "give one of them"},
 		{"bert-embed", options{PromptName: "query"}, false, "names no prompts"},
 	} {
-		_, err := preparer(t, c.model, nil).For(c.options, c.pairs)
+		_, err := preparer(t, c.model, nil).For(c.options, batch.Parts{Text: true, Pair: c.pairs})
 		wantError(t, err, c.want)
 	}
 	_, err := setup{source: "onnx-embed"}.load(t).Schema(options{Dimensions: 17})
@@ -89,8 +90,8 @@ func TestLengthLimit(t *testing.T) {
 		{"roberta-embed", tokenizer(1e30), 0, 128},
 		{"onnx-embed", edits{"config.json": object{"model_type": "camembert"}, "tokenizer_config.json": object{"model_max_length": 130}}, 0, 128},
 	} {
-		prepare := must(preparer(t, c.model, c.edits).For(options{MaxLength: c.flag}, false))(t)
-		row := must(prepare(strings.Repeat("the ", 500), ""))(t)
+		prepare := must(preparer(t, c.model, c.edits).For(options{MaxLength: c.flag}, batch.Parts{Text: true}))(t)
+		row := must(prepare(batch.Source{Text: strings.Repeat("the ", 500)}))(t)
 		if got := len(row.Sequences[0].Windows[0]); got != c.want || !row.Truncated {
 			t.Errorf("%s %v: %d tokens, truncated %v; want %d", c.model, c.edits, got, row.Truncated, c.want)
 		}

@@ -52,15 +52,28 @@ func (p *Preparer) Fingerprint() string { return p.fingerprint }
 
 // For returns the function that prepares a job's rows, which is safe for concurrent use. An error from For refuses
 // the whole job, and one from the function fails its row.
-func (p *Preparer) For(opts messages.Options, pairs bool) (func(text, pair string) (batch.Row, error), error) {
-	if p.task.needsPair && !pairs {
+func (p *Preparer) For(opts messages.Options, parts batch.Parts) (func(batch.Source) (batch.Row, error), error) {
+	if parts.Image {
+		return nil, fmt.Errorf("%s reads only text: leave out --image-column, or use a model that reads images", p.model.Source)
+	}
+	if p.task.needsPair && !parts.Pair {
 		return nil, fmt.Errorf("%s scores pairs of texts: name the second text's column with --pair-column", p.task.name)
 	}
-	j, err := p.newJob(opts, pairs)
+	j, err := p.newJob(opts, parts.Pair)
 	if err != nil {
 		return nil, err
 	}
 	return p.task.prepare(j)
+}
+
+// Probe is a row that costs next to nothing, with its options, for checking a device.
+func (p *Preparer) Probe() (messages.Options, batch.Row, error) {
+	prepare, err := p.For(messages.Options{}, batch.Parts{Text: true, Pair: p.task.needsPair})
+	if err != nil {
+		return messages.Options{}, batch.Row{}, err
+	}
+	row, err := prepare(batch.Source{Text: "a", Pair: "a"})
+	return messages.Options{}, row, err
 }
 
 // A job is a job's options, checked, with the model's defaults filled in.
@@ -81,6 +94,10 @@ func (p *Preparer) newJob(opts messages.Options, pairs bool) (*job, error) {
 		{"--pair-column", pairs}, {"--prefix", opts.Prefix != ""}, {"--prompt-name", opts.PromptName != ""},
 		{"--long", opts.Long != ""}, {"--[no-]normalize", opts.Normalize != nil}, {"--dimensions", opts.Dimensions != 0},
 		{"--top-k", opts.TopK != 0}, {"--aggregation", opts.Aggregation != ""}, {"--stride", opts.Stride != nil},
+		{"--raw-scores", opts.RawScores}, {"--strip", opts.Strip != ""}, {"--num-beams", opts.NumBeams != 0},
+		{"--max-new-tokens", opts.MaxNewTokens != 0}, {"--min-new-tokens", opts.MinNewTokens != nil},
+		{"--length-penalty", opts.LengthPenalty != nil}, {"--repetition-penalty", opts.RepetitionPenalty != nil},
+		{"--no-repeat-ngram-size", opts.NoRepeatNGramSize != nil}, {"--max-pixels", opts.MaxPixels != 0}, {"--min-pixels", opts.MinPixels != 0},
 	} {
 		if flag.given && !slices.Contains(p.task.flags, flag.name) {
 			return nil, fmt.Errorf("%s does not apply to %s, which is this model's task: leave it out, or choose another --task",
@@ -129,8 +146,8 @@ func (j *job) settlePrefix() error {
 
 // prepareText is the first half of every task that reads one window of a text or of a pair.
 func prepareText(j *job) (prepareFunc, error) {
-	return func(text, pair string) (batch.Row, error) {
-		encoding := j.encode(text, pair)
+	return func(source batch.Source) (batch.Row, error) {
+		encoding := j.encode(source.Text, source.Pair)
 		if encoding.Truncated && j.Long == "error" {
 			return batch.Row{}, fmt.Errorf("the text is longer than the limit of %d tokens (--long error)", j.MaxLength)
 		}

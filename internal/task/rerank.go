@@ -16,14 +16,10 @@ var rerank = definition{
 	suits: func(m *model.Model) bool {
 		return m.Config.Head == graph.Sequence && len(m.Config.Labels) == 1 && (m.Sentence.CrossEncoder || m.Config.Activation != "")
 	},
-	flags:     append([]string{"--pair-column"}, textFlags...),
+	flags:     append([]string{"--pair-column", "--raw-scores"}, textFlags...),
 	needsPair: true,
 	prepare:   prepareText,
 	bind:      bindRerank,
-}
-
-func rerankActivation(m *model.Model) string {
-	return cmp.Or(m.Sentence.Activation, m.Config.Activation, "torch.nn.Sigmoid")
 }
 
 func bindRerank(_ context.Context, m *model.Model, r *runner) (reader, error) {
@@ -37,15 +33,18 @@ func bindRerank(_ context.Context, m *model.Model, r *runner) (reader, error) {
 	if len(labels) != 1 {
 		return nil, fmt.Errorf("it has %d labels, and a score needs one: use --task classify with --pair-column and --top-k", len(labels))
 	}
-	activate, err := activation(rerankActivation(m))
+	activate, err := activation(cmp.Or(m.Sentence.Activation, m.Config.Activation, "torch.nn.Sigmoid"))
 	if err != nil {
 		return nil, err
 	}
 	columns := []messages.Column{{Name: "score", Type: messages.NumberColumn}}
-	decode := func(row row, values []messages.Value) error {
-		score, err := row.floats(logits, row.from)
-		values[0].Number = float32(activate(float64(score[0])))
-		return err
-	}
-	return func(*job) ([]messages.Column, decodeFunc, error) { return columns, decode, nil }, nil
+	return func(j *job) ([]messages.Column, decodeFunc, error) {
+		return columns, func(row row, values []messages.Value) error {
+			score, err := row.floats(logits, row.from)
+			if values[0].Number = score[0]; !j.RawScores {
+				values[0].Number = float32(activate(float64(score[0])))
+			}
+			return err
+		}, nil
+	}, nil
 }

@@ -40,7 +40,7 @@ type definition struct {
 	bind func(ctx context.Context, m *model.Model, r *runner) (reader, error)
 }
 
-type prepareFunc = func(text, pair string) (batch.Row, error)
+type prepareFunc = func(batch.Source) (batch.Row, error)
 
 // A reader makes the second half for a job.
 type reader func(j *job) ([]messages.Column, decodeFunc, error)
