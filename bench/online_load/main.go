@@ -97,7 +97,7 @@ func (c *aloneCommand) Run(p *cli.Program) error {
 	if err != nil {
 		return err
 	}
-	prepare, err := replicas[0].Model.For(messages.Options{}, false)
+	prepare, err := replicas[0].Model.For(messages.Options{}, batch.Parts{Text: true})
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (c *aloneCommand) Run(p *cli.Program) error {
 	defer conn.Close()
 	prepared := map[string]*messages.Batch{}
 	for _, text := range texts {
-		row, err := prepare(text, "")
+		row, err := prepare(batch.Source{Text: text})
 		if err != nil {
 			return err
 		}
