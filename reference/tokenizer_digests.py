@@ -34,6 +34,9 @@ HUB_MODELS = [
     "FacebookAI/xlm-roberta-base",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "google-t5/t5-small",
+    "google/flan-t5-small",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolVLM-256M-Instruct",
 ]
 # Each run of this many texts is also joined into one, to cross the boundaries of stoker's chunks.
 JOINED = 200
@@ -50,8 +53,15 @@ def describe(encoding: Any, truncated: bool) -> str:
     return "".join(f"{i}:{t}:{a}-{b}{'*' * special} " for i, t, (a, b), special in columns) + "…" * truncated
 
 
+def decodings(tokenizer: Any, ids: list[int], size: int, seed: int) -> list[str]:
+    """Decode a text's ids; two of every three, which breaks characters; and scattered ids, some past the vocabulary."""
+    broken = [token for k, token in enumerate(ids) if k % 3]
+    scattered = [(seed * 7919 + k * k * 104729) % (size + 8) for k in range(seed % 16)]
+    return [tokenizer.decode(some, skip_special_tokens=True) for some in (ids, broken, scattered)]
+
+
 def transcripts(source: str, texts: list[str]) -> Iterator[str]:
-    """Yield a line for each text: whole, truncated, paired with the next, and in windows."""
+    """Yield a line for each text: whole, truncated, paired with the next, in windows, and decoded."""
     tokenizer: Any = AutoTokenizer.from_pretrained(source)
     # tokenizers 0.23 stops tokenizing at max_length even when asked for the overflow, so windows are cut by hand.
     finish, bare = (Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()) for _ in range(2))
@@ -60,6 +70,7 @@ def transcripts(source: str, texts: list[str]) -> Iterator[str]:
         backend.no_truncation()
         backend.no_padding()
     specials, pair_specials = (tokenizer.num_special_tokens_to_add(pair) for pair in (False, True))
+    size = max(tokenizer.get_vocab().values()) + 1
     for i, text in enumerate(texts):
         limit, other = 8 + i * 7 % 61 + len(text) // 8, texts[(i + 1) % len(texts)]
         whole = tokenizer(text, verbose=False).encodings[0]
@@ -70,7 +81,8 @@ def transcripts(source: str, texts: list[str]) -> Iterator[str]:
         tokens.truncate(limit - specials, i % 5)
         windows = finish.post_process(tokens)
         parts = [describe(whole, False), describe(cut, len(whole) > limit), describe(pair, pair_length > limit)]
-        yield "| ".join(parts + [describe(window, False) for window in [windows, *windows.overflowing]])
+        parts += [describe(window, False) for window in [windows, *windows.overflowing]]
+        yield "| ".join(parts + decodings(tokenizer, whole.ids, size, i))
 
 
 def write_digests(name: str, source: str, files: list[Path]) -> None:

@@ -1,7 +1,7 @@
 """Train the tiny tokenizers in internal/tokenize/testdata/tokenizers, and draw the random texts that test them.
 
-Run: python reference/tokenizer_tiny.py && python reference/tokenizer_digests.py
-Training is not repeatable to the token, so always run both.
+Run: python reference/tokenizer_tiny.py, then tokenizer_generative.py, then tokenizer_digests.py
+Training is not repeatable to the token, so always run all three.
 """
 
 import io
@@ -53,8 +53,20 @@ def random_texts(count: int, seed: int) -> list[str]:
     return ["".join(part() for _ in range(draw.randrange(32))) for _ in range(count)]
 
 
-def charsmap() -> bytes:
-    """Compile a small table that has each kind of rule of SentencePiece's own."""
+def crowded_texts(count: int, seed: int) -> list[str]:
+    """Few kinds of character in every order, which is what tells the patterns for splitting apart."""
+    draw = random.Random(seed)
+    parts = [*"    \n\n\r\t\xa0112²٣.,!?'''stSmdſ▁火", "re", "Ll", "n't", "do not", "the", "<s>", "<image>", "<|im_end|>"]
+    return ["".join(draw.choices(parts, k=draw.randrange(48))) for _ in range(count)]
+
+
+def write_texts() -> None:
+    texts = [*CORPUS, *random_texts(400, seed=1), *crowded_texts(100, seed=1)]
+    (TESTDATA / "random.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+
+
+def sentencepiece_model(texts: list[str], **options: Any) -> bytes:
+    """Train a model whose small charsmap has each kind of rule of SentencePiece's own."""
     rules = {c: unicodedata.normalize("NFKC", c) for c in [*map(chr, range(0xA0, 0xC0)), *"ǅﬁ™…，Ａｶﾞ\u0e33\ufdfa"]}
     rules |= {unicodedata.normalize("NFD", c): c for c in "éüâậй"}
     rules |= dict.fromkeys("\t\n\r\u200b\u2028\u3000\ufeff\ufffd▁", " ") | dict.fromkeys("\v\x1c\x7f", "")
@@ -64,14 +76,19 @@ def charsmap() -> bytes:
                 print(*(" ".join(f"{ord(c):X}" for c in side) for side in (old, new)), sep="\t", file=table, flush=True)
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(CORPUS),
+            sentence_iterator=iter(texts),
             model_writer=model,
-            model_type="char",
             normalization_rule_tsv=table.name,
             minloglevel=2,
+            **options,
         )
+    return model.getvalue()
+
+
+def charsmap() -> bytes:
     proto: Any = sentencepiece_model_pb2
-    return proto.ModelProto.FromString(model.getvalue()).normalizer_spec.precompiled_charsmap
+    model = proto.ModelProto.FromString(sentencepiece_model(CORPUS, model_type="char"))
+    return model.normalizer_spec.precompiled_charsmap
 
 
 def train(kind: str, specials: list[str], normalizer: Any, splitter: Any, processor: Any = None) -> Tokenizer:
@@ -98,10 +115,13 @@ def with_added(tokenizer: Tokenizer, last: AddedToken = PHRASE) -> Tokenizer:
     return copy
 
 
-def save(name: str, model_type: str, tokenizer: Tokenizer, old_files: bool = False, **files: Any) -> None:
+def save(name: str, model_type: str, tokenizer: Tokenizer | tuple[str, bytes], old_files: bool = False, **files: Any) -> None:
+    """The tokenizer may also be the name and content of a SentencePiece model."""
     folder = TESTDATA / "tokenizers" / name
-    folder.mkdir(parents=True)
-    if old_files:
+    folder.mkdir(parents=True, exist_ok=True)
+    if isinstance(tokenizer, tuple):
+        (folder / tokenizer[0]).write_bytes(tokenizer[1])
+    elif old_files:
         tokenizer.model.save(str(folder))
     else:
         tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
@@ -178,9 +198,7 @@ def main() -> None:
         train("Unigram", ROBERTA, tidy, p.Metaspace(prepend_scheme="never")),
         tokenizer_config=as_is,
     )
-
-    lines = [json.dumps({"text": text}) for text in [*CORPUS, *random_texts(400, seed=1)]]
-    (TESTDATA / "random.jsonl").write_text("\n".join(lines) + "\n")
+    write_texts()
 
 
 if __name__ == "__main__":

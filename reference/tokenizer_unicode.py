@@ -28,6 +28,7 @@ def probes() -> dict[str, Probe]:
     bert_words = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
     gpt2_words = pre_tokenizers.ByteLevel(add_prefix_space=False).pre_tokenize_str
     words = pre_tokenizers.Whitespace().pre_tokenize_str
+    digits = pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
 
     def unstable(c: str) -> bool:
         # Marks of the highest and lowest combining class: any mark between them lets them be reordered.
@@ -40,6 +41,7 @@ def probes() -> dict[str, Probe]:
         "punctuation": lambda c: len(bert_words(f"a{c}a")) == 3,
         "letter": lambda c: len(gpt2_words(f"a{c}")) == 1,
         "number": lambda c: len(gpt2_words(f"1{c}")) == 1,
+        "digit": lambda c: len(digits(f"a{c}")) == 2,
         "word": lambda c: len(words(f"a{c}a")) == 1,
         "nonspacing": lambda c: not unaccent(c),
         "combining": lambda c: not strip(c),

@@ -1,29 +1,24 @@
 package tokenize
 
-import "fmt"
+import (
+	"fmt"
+	"hash/maphash"
+	"strings"
+	"unicode/utf8"
+)
 
-// bpe is byte-level BPE: a word starts as bytes, and neighbours are merged in the order that training found.
+// bpe spells a word in bytes or characters, and merges neighbours in the order that training found.
 type bpe struct {
-	byteIDs [256]int32 // -1 for a byte that is dropped
-	merges  map[[2]int32]merge
+	alphabet   alphabet
+	merges     map[[2]int32]merge
+	wholeWords map[string]int // under ignore_merges, the byte-level vocabulary
+	fused      int32          // the unknown token under fuse_unk, or -1
 }
 
 type merge struct{ rank, id int32 }
 
-func newBPE(spec *modelSpec) (model, error) {
-	b := &bpe{merges: make(map[[2]int32]merge, len(spec.merges))}
-	// The vocabulary spells a printable Latin-1 byte as itself, and the others as U+0100 onwards.
-	substitute := rune(0x100)
-	for i := range b.byteIDs {
-		r := rune(i)
-		if r <= ' ' || r >= 0x7F && r <= 0xA0 || r == 0xAD {
-			r = substitute
-			substitute++
-		}
-		if b.byteIDs[i] = spec.id(string(r)); b.byteIDs[i] < 0 && spec.unknown != "" {
-			b.byteIDs[i] = spec.id(spec.unknown)
-		}
-	}
+func newBPE(spec *modelSpec, words splitter) (model, error) {
+	b := &bpe{merges: make(map[[2]int32]merge, len(spec.merges)), fused: -1}
 	for rank, pair := range spec.merges {
 		left, right, joined := spec.id(pair[0]), spec.id(pair[1]), spec.id(pair[0]+pair[1])
 		if min(left, right, joined) < 0 {
@@ -31,21 +26,49 @@ func newBPE(spec *modelSpec) (model, error) {
 		}
 		b.merges[[2]int32{left, right}] = merge{int32(rank), joined}
 	}
-	return b, nil
-}
-
-func (*bpe) fuses(int32) bool { return false }
-
-// A symbol is a node of a linked list, indexed by its first byte. Merging into its left neighbour sets its id to -1.
-type symbol struct{ id, previous, next int32 }
-
-func (b *bpe) cut(word []byte, work *workspace) {
-	symbols, queue := work.symbols[:0], work.queue[:0]
-	for _, c := range word {
-		if i := int32(len(symbols)); b.byteIDs[c] >= 0 {
-			symbols = append(symbols, symbol{b.byteIDs[c], i - 1, i + 1})
+	switch {
+	case words.byteLevel && (spec.byteFallback || spec.fuseUnknown):
+		return nil, unsupported("model", "BPE with byte_fallback or fuse_unk after ByteLevel")
+	case words.byteLevel:
+		if b.alphabet = newByteAlphabet(spec); spec.ignoreMerges {
+			b.wholeWords = spec.ids
+		}
+		return b, nil
+	case spec.ignoreMerges:
+		return nil, unsupported("model", "BPE with ignore_merges and no ByteLevel")
+	}
+	characters := newCharacterAlphabet(spec)
+	if b.alphabet = characters; words.leavesSpaces {
+		if characters.ids[' '] = spec.id(words.marker); characters.ids[' '] < 0 {
+			return nil, fmt.Errorf("the vocabulary lacks %q, which stands for a space: use the files of one tokenizer", words.marker)
 		}
 	}
+	if !characters.isComplete() {
+		if spec.fuseUnknown {
+			b.fused = characters.unknown
+		}
+		return b, nil
+	}
+	return newSentenceBPE(b, characters.ids, spec), nil
+}
+
+func (b *bpe) fuses(id int32) bool { return id == b.fused }
+
+// A symbol is a node of a linked list. Merging into its left neighbour sets its id to -1.
+type symbol struct{ id, previous, next, end int32 }
+
+func (b *bpe) cut(word []byte, work *workspace) {
+	if b.wholeWords != nil {
+		work.key = work.key[:0]
+		for _, c := range word {
+			work.key = utf8.AppendRune(work.key, byteSpellings[c])
+		}
+		if id, ok := b.wholeWords[string(work.key)]; ok {
+			work.pieces = append(work.pieces, piece{int32(id), int32(len(word))})
+			return
+		}
+	}
+	symbols, queue := b.alphabet.spell(word, work.symbols[:0]), work.queue[:0]
 	n := int32(len(symbols))
 	mergeAt := func(i int32) (merge, bool) {
 		if i < 0 || symbols[i].next == n {
@@ -69,7 +92,7 @@ func (b *bpe) cut(word []byte, work *workspace) {
 			continue // an earlier merge took one of the two
 		}
 		left, right := &symbols[i], &symbols[symbols[i].next]
-		left.id, left.next, right.id = m.id, right.next, -1
+		left.id, left.next, left.end, right.id = m.id, right.next, right.end, -1
 		if left.next < n {
 			symbols[left.next].previous = i
 		}
@@ -77,9 +100,51 @@ func (b *bpe) cut(word []byte, work *workspace) {
 		offer(i)
 	}
 	for i := int32(0); i < n; i = symbols[i].next {
-		work.pieces = append(work.pieces, piece{symbols[i].id, symbols[i].next})
+		work.pieces = append(work.pieces, piece{symbols[i].id, symbols[i].end})
 	}
 	work.symbols, work.queue = symbols, queue
+}
+
+// sentenceBPE is for Llama and Gemma, whose word is a whole text. It parts that before each space that no merge
+// can reach across, so that the parts can be cached.
+type sentenceBPE struct {
+	*bpe
+	cache  *wordCache
+	spaced bool          // a space is spelled as the marker
+	closes map[rune]bool // characters that never merge with a marker after them
+}
+
+func newSentenceBPE(b *bpe, ids map[rune]int32, spec *modelSpec) *sentenceBPE {
+	s := &sentenceBPE{bpe: b, cache: &wordCache{seed: maphash.MakeSeed()}, closes: make(map[rune]bool, len(ids))}
+	for r := range ids {
+		s.closes[r] = r != ' '
+	}
+	for _, pair := range spec.merges {
+		if last, _ := utf8.DecodeLastRuneInString(pair[0]); strings.HasPrefix(pair[1], spaceMarker) {
+			s.closes[last] = false
+		}
+	}
+	id, ok := ids[' ']
+	s.spaced = ok && id == spec.id(spaceMarker)
+	return s
+}
+
+func (s *sentenceBPE) cut(text []byte, work *workspace) {
+	if work.inner == nil {
+		work.inner = &workspace{}
+	}
+	for start, end := 0, 0; start < len(text); start = end {
+		for previous := rune(-1); end < len(text); {
+			r, size := runeAt(text, end)
+			if (r == spaceMarkerRune || r == ' ' && s.spaced) && s.closes[previous] {
+				break
+			}
+			previous, end = r, end+size
+		}
+		for _, p := range s.cache.pieces(s.bpe, text[start:end], work.inner) {
+			work.pieces = append(work.pieces, piece{p.id, int32(start) + p.end})
+		}
+	}
 }
 
 // mergeQueue is a heap ordered by rank, then position. Package heap would allocate for every entry.

@@ -16,14 +16,16 @@ type definition struct {
 	Normalizer    *component `json:"normalizer"`
 	PreTokenizer  *component `json:"pre_tokenizer"`
 	PostProcessor *component `json:"post_processor"`
+	Decoder       *component `json:"decoder"`
 }
 
-// component has the fields of every normalizer, pre-tokenizer and post-processor that is supported.
+// component has the fields of every normalizer, pre-tokenizer, post-processor and decoder that is supported.
 type component struct {
 	Type          string       `json:"type"`
 	Normalizers   []*component `json:"normalizers"`
 	PreTokenizers []*component `json:"pretokenizers"`
 	Processors    []*component `json:"processors"`
+	Decoders      []*component `json:"decoders"`
 
 	CleanText          *bool                          `json:"clean_text"`
 	HandleChineseChars *bool                          `json:"handle_chinese_chars"`
@@ -34,12 +36,16 @@ type component struct {
 	Pattern            struct{ String, Regex string } `json:"pattern"`
 	Content            string                         `json:"content"`
 	Charsmap           []byte                         `json:"precompiled_charsmap"`
+	Prepend            string                         `json:"prepend"`
 
-	AddPrefixSpace *bool  `json:"add_prefix_space"`
-	UseRegex       *bool  `json:"use_regex"`
-	Replacement    string `json:"replacement"`
-	PrependScheme  string `json:"prepend_scheme"`
-	Split          *bool  `json:"split"`
+	AddPrefixSpace   *bool  `json:"add_prefix_space"`
+	UseRegex         *bool  `json:"use_regex"`
+	Replacement      string `json:"replacement"`
+	PrependScheme    string `json:"prepend_scheme"`
+	Split            *bool  `json:"split"`
+	Behavior         string `json:"behavior"`
+	Invert           bool   `json:"invert"`
+	IndividualDigits bool   `json:"individual_digits"`
 
 	TrimOffsets   *bool                            `json:"trim_offsets"`
 	CLS           namedID                          `json:"cls"`
@@ -47,7 +53,15 @@ type component struct {
 	Single        []templateItem                   `json:"single"`
 	Pair          []templateItem                   `json:"pair"`
 	SpecialTokens map[string]struct{ IDs []int32 } `json:"special_tokens"`
+
+	Prefix  string `json:"prefix"`
+	Cleanup bool   `json:"cleanup"`
+	Start   uint8  `json:"start"`
+	Stop    uint8  `json:"stop"`
 }
+
+// prepends says whether a Metaspace puts its marker before a text.
+func (c *component) prepends() bool { return orTrue(c.AddPrefixSpace) && c.PrependScheme != "never" }
 
 // namedID is written as ["</s>", 2].
 type namedID struct{ id int32 }
@@ -89,6 +103,9 @@ type modelSpec struct {
 	unknownID     int // for Unigram
 	subwordPrefix string
 	maxWordRunes  int
+	byteFallback  bool
+	fuseUnknown   bool
+	ignoreMerges  bool
 	refused       string // a setting that is on and not supported
 }
 
@@ -126,9 +143,10 @@ func parseModel(fields map[string]any) (*modelSpec, error) {
 	default:
 		m.kind = "WordLevel"
 	}
+	m.byteFallback, m.fuseUnknown, m.ignoreMerges = fields["byte_fallback"] == true, fields["fuse_unk"] == true, fields["ignore_merges"] == true
 	refused := []string{"byte_fallback"}
 	if m.kind == kindBPE {
-		refused = append(refused, "dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges", "fuse_unk")
+		refused = []string{"dropout", "continuing_subword_prefix", "end_of_word_suffix"}
 	}
 	for _, setting := range refused {
 		if value := fields[setting]; value != nil && value != false && value != "" && value != 0.0 {
@@ -187,16 +205,20 @@ func (m *modelSpec) setMerges(merges []any) error {
 }
 
 func (m *modelSpec) setScored(entries []any) error {
-	m.names, m.scores = make([]string, len(entries)), make([]float64, len(entries))
 	m.ids = make(map[string]int, len(entries))
-	for id, entry := range entries {
-		var ok bool
-		if m.names[id], m.scores[id], ok = asPair[float64](entry); !ok {
+	for _, entry := range entries {
+		name, score, ok := asPair[float64](entry)
+		if !ok {
 			return errVocabulary
 		}
-		m.ids[m.names[id]] = id
+		m.addScored(name, score)
 	}
 	return nil
+}
+
+func (m *modelSpec) addScored(name string, score float64) {
+	m.ids[name] = len(m.names)
+	m.names, m.scores = append(m.names, name), append(m.scores, score)
 }
 
 func asPair[T any](entry any) (first string, second T, ok bool) {
@@ -208,18 +230,18 @@ func asPair[T any](entry any) (first string, second T, ok bool) {
 	return first, second, false
 }
 
-func (m *modelSpec) build(byteLevel bool) (model, error) {
+func (m *modelSpec) build(words splitter) (model, error) {
 	switch {
 	case m.refused != "":
 		return nil, unsupported("model", m.kind+" with "+m.refused)
-	case byteLevel && m.kind != kindBPE:
+	case m.kind == kindBPE:
+		return newBPE(m, words)
+	case words.byteLevel:
 		return nil, unsupported("model", m.kind+" with a ByteLevel pre-tokenizer")
+	case words.leavesSpaces:
+		return nil, unsupported("model", m.kind+" after Metaspace without split")
 	case m.kind == kindWordPiece:
 		return newWordPiece(m)
-	case m.kind == kindUnigram:
-		return newUnigram(m)
-	case !byteLevel:
-		return nil, unsupported("model", "BPE without a ByteLevel pre-tokenizer")
 	}
-	return newBPE(m)
+	return newUnigram(m)
 }

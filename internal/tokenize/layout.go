@@ -23,6 +23,13 @@ func (t template) specials() (n int) {
 	return n
 }
 
+func (t template) under(opts Options) template {
+	if !opts.Bare {
+		return t
+	}
+	return slices.DeleteFunc(slices.Clone(t), func(s slot) bool { return s.text == 0 })
+}
+
 // layout is what tokenizer.json calls the post-processor.
 type layout struct {
 	single, pair template
@@ -44,6 +51,21 @@ func bertLayout(cls, sep int32) layout {
 func robertaLayout(cls, sep int32, trimOffsets, prefixSpace bool) layout {
 	single := template{{id: cls}, {text: 1}, {id: sep}}
 	return layout{single, slices.Concat(single, template{{id: sep}, {text: 2}, {id: sep}}), trimOffsets, prefixSpace}
+}
+
+// endsLayout puts BOS before each text and EOS after it, where the settings ask for them.
+func endsLayout(s *settings, bos, eos int32) layout {
+	around := func(text int, typeID int32) template {
+		t := template{{text: text, typeID: typeID}}
+		if s.AddBOS && bos >= 0 {
+			t = slices.Insert(t, 0, slot{id: bos, typeID: typeID})
+		}
+		if s.AddEOS && eos >= 0 {
+			t = append(t, slot{id: eos, typeID: typeID})
+		}
+		return t
+	}
+	return layout{single: around(1, 0), pair: slices.Concat(around(1, 0), around(2, 1))}
 }
 
 // apply changes the layout as a post-processor of tokenizer.json says.

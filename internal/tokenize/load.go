@@ -25,7 +25,7 @@ import (
 // Files are the names that Load may read in a model folder. None is needed in every folder.
 var Files = []string{
 	"config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-	"vocab.txt", "vocab.json", "merges.txt",
+	"vocab.txt", "vocab.json", "merges.txt", "spiece.model", "tokenizer.model",
 }
 
 // Load builds the tokenizer of a model folder, and refuses one that it could not run exactly.
@@ -49,13 +49,14 @@ type folder struct {
 	digest hash.Hash
 	err    error // the first from reading a file
 
-	class         *tokenizerClass
-	settings      settings
-	specials      specialTokens
-	definition    definition
-	hasDefinition bool
-	model         *modelSpec
-	added         map[int64]tokenizer.TokenConfig
+	class            *tokenizerClass
+	settings         settings
+	specials         specialTokens
+	listsExtraTokens bool // which then replace those of a SentencePiece model
+	definition       definition
+	hasDefinition    bool
+	model            *modelSpec
+	added            map[int64]tokenizer.TokenConfig
 }
 
 // file returns a file's content, or nil if it is absent or could not be read.
@@ -99,7 +100,7 @@ func (f *folder) read() (err error) {
 	f.decode("tokenizer_config.json", &f.settings, &fields)
 	f.hasDefinition = f.decode("tokenizer.json", &f.definition)
 	className := cmp.Or(f.settings.Class, config.Class)
-	f.class = findClass(className, config.ModelType)
+	f.class, f.listsExtraTokens = f.findClass(className, config.ModelType), listsExtraTokens(fields)
 	f.readTokens(fields)
 	switch {
 	case f.err != nil:
@@ -141,7 +142,7 @@ func (f *folder) readTokens(fields map[string]json.RawMessage) {
 	specials := f.specials.inOrder()
 	for content, id := range ids {
 		special := slices.ContainsFunc(specials, func(tok tokenizer.TokenConfig) bool { return tok.Content == content })
-		f.added[id] = tokenizer.TokenConfig{Content: content, Normalized: !special}
+		f.added[id] = tokenizer.TokenConfig{Content: content, Normalized: !special, Special: special}
 	}
 	for _, tok := range f.definition.AddedTokens {
 		f.added[tok.Id] = tok
@@ -151,19 +152,20 @@ func (f *folder) readTokens(fields map[string]json.RawMessage) {
 // readVocabulary reads the files that came before tokenizer.json.
 func (f *folder) readVocabulary(name string) error {
 	const cure = "write one with AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)"
-	if f.class == nil || f.class.kind == kindUnigram {
+	if f.class == nil || f.class.vocabulary == "" {
 		return fmt.Errorf("there is no tokenizer.json, which %s needs: %s", cmp.Or(name, "a model of no stated type"), cure)
 	}
 	f.model = &modelSpec{kind: f.class.kind}
 	var vocab map[string]any
 	var merges []any
-	needed := "vocab.txt"
-	if f.class.kind == kindWordPiece {
+	needed := f.class.vocabulary
+	switch needed {
+	case "vocab.txt":
 		vocab = map[string]any{}
-		for id, line := range lines(f.file("vocab.txt")) {
+		for id, line := range lines(f.file(needed)) {
 			vocab[line] = float64(id)
 		}
-	} else {
+	case "vocab.json":
 		needed = "vocab.json with merges.txt"
 		if data := f.file("merges.txt"); data != nil {
 			f.decode("vocab.json", &vocab)
@@ -172,6 +174,10 @@ func (f *folder) readVocabulary(name string) error {
 					merges = append(merges, line)
 				}
 			}
+		}
+	default:
+		if data := f.file(needed); data != nil {
+			return f.readSentencePiece(needed, data)
 		}
 	}
 	if f.err == nil && len(vocab) == 0 {
@@ -188,20 +194,28 @@ func lines(data []byte) (all []string) {
 }
 
 func (f *folder) addTokens() *addedVocabulary {
-	v := &addedVocabulary{model: f.model, tokens: map[string]tokenizer.TokenConfig{}, next: int64(max(len(f.model.ids), len(f.model.scores)))}
+	if f.class != nil && f.class.prepare != nil {
+		f.class.prepare(f)
+	}
+	v := &addedVocabulary{
+		modelIDs: f.model.ids, special: map[string]bool{}, tokens: map[string]tokenizer.TokenConfig{},
+		next: int64(max(len(f.model.ids), len(f.model.scores))),
+	}
 	if f.class == nil {
 		for _, tok := range f.definition.AddedTokens {
 			v.add(tok)
 		}
-	} else if f.class.prepare != nil {
-		f.class.prepare(f)
+	}
+	add := func(tok tokenizer.TokenConfig) {
+		tok.Special = tok.Special || f.specials.hasRole(tok.Content)
+		v.add(tok)
 	}
 	for _, id := range slices.Sorted(maps.Keys(f.added)) {
-		v.add(f.added[id])
+		add(f.added[id])
 	}
 	for _, tok := range f.specials.inOrder() {
 		if _, known := v.tokens[tok.Content]; !known {
-			v.add(tok)
+			add(tok)
 		}
 	}
 	return v
@@ -212,7 +226,8 @@ func (f *folder) build() (t *Tokenizer, err error) {
 	id := func(role string) int32 { return added.id(f.specials.named[role].Content) }
 	t = &Tokenizer{
 		layout: plainLayout(), cache: &wordCache{seed: maphash.MakeSeed()},
-		padID: id("pad_token"), unknownID: id("unk_token"),
+		vocabulary: added, padID: id("pad_token"), unknownID: id("unk_token"),
+		cleanUp: f.settings.CleanUp, mayCleanUp: f.model.kind != kindBPE || f.settings.CleanUpBPE,
 		fingerprint: hex.EncodeToString(f.digest.Sum(nil)),
 	}
 	t.scanners.New = func() any { return &scanner{Tokenizer: t} }
@@ -226,7 +241,7 @@ func (f *folder) build() (t *Tokenizer, err error) {
 	if slices.ContainsFunc(t.layout.pair, func(s slot) bool { return s.id < 0 }) {
 		return nil, errors.New("a special token that goes around every text is null: set it in tokenizer_config.json")
 	}
-	if t.model, err = f.model.build(t.splitter.byteLevel); err != nil {
+	if t.model, err = f.model.build(t.splitter); err != nil {
 		return nil, err
 	}
 	t.names, t.marksSubwords = f.model.names, f.model.subwordPrefix != ""

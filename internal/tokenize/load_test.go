@@ -43,9 +43,15 @@ func TestLoadRefusesByName(t *testing.T) {
 	for _, c := range []struct{ name, file, path, content, want string }{
 		{"modernbert", definition, "normalizer", `{"type":"Sequence","normalizers":[{"type":"Nmt"}]}`, `normalizer "Nmt"`},
 		{"modernbert", definition, "normalizer", `{"type":"Replace","pattern":{"Regex":"\\d+"}}`, `Replace of \\d+`},
-		{"modernbert", definition, "pre_tokenizer", `{"type":"Sequence","pretokenizers":[{"type":"Digits"},{"type":"ByteLevel"}]}`, "Digits + ByteLevel"},
-		{"modernbert", definition, "pre_tokenizer", `null`, `pre-tokenizer "null"`},
-		{"modernbert", definition, "pre_tokenizer", `{"type":"Whitespace"}`, "BPE without a ByteLevel"},
+		{"modernbert", definition, "pre_tokenizer", `{"type":"Sequence","pretokenizers":[{"type":"Punctuation"},{"type":"ByteLevel"}]}`, "Punctuation + ByteLevel"},
+		{"smolvlm", definition, "pre_tokenizer.pretokenizers", `[{"type":"Digits"},{"type":"ByteLevel","add_prefix_space":false}]`, "individual_digits"},
+		{"llama3", definition, "pre_tokenizer.pretokenizers", `[{"type":"Split","pattern":{"Regex":"x+"}},{"type":"ByteLevel","add_prefix_space":false}]`, "Split at x+"},
+		{"llama3", definition, "model.byte_fallback", `true`, "byte_fallback"},
+		{"qwen2", config, "add_prefix_space", `true`, "add_prefix_space"},
+		{"mistral", definition, "normalizer", `{"type":"NFC"}`, "prepend_scheme first"},
+		{"mistral", definition, "model.ignore_merges", `true`, "ignore_merges"},
+		{"bpe-unknown", definition, "pre_tokenizer.behavior", `"Removed"`, "Removed"},
+		{"t5-spiece", "spiece.model", "", "version https://git-lfs.github.com/spec/v1", "spiece.model is not a whole"},
 		{"modernbert", definition, "pre_tokenizer.use_regex", `false`, "use_regex"},
 		{"modernbert", definition, "post_processor", `{"type":"Shuffle"}`, `post-processor "Shuffle"`},
 		{"modernbert", definition, "model.type", `"WordLevel"`, `model "WordLevel"`},
@@ -60,7 +66,8 @@ func TestLoadRefusesByName(t *testing.T) {
 		{"unigram-as-is", config, "", "", "PreTrainedTokenizerFast"},
 		{"t5", definition, "normalizer.precompiled_charsmap", `"/////wAA"`, "charsmap"},
 		{"t5", definition, "normalizer.precompiled_charsmap", `"BAAAAAAAAAA="`, "charsmap"},
-		{"t5", definition, "", "", "no tokenizer.json"},
+		{"t5", definition, "", "", "neither tokenizer.json nor spiece.model"},
+		{"xlm-roberta", definition, "", "", "no tokenizer.json"},
 		{"bert", definition, "", "version https://git-lfs.github.com/spec/v1", "tokenizer.json is malformed"},
 		{"bert", definition, "", "", "neither tokenizer.json nor vocab.txt"},
 		{"bert", config, "split_special_tokens", `true`, "split_special_tokens"},
@@ -83,6 +90,41 @@ func TestFilesSavedOnWindowsOrLongAgo(t *testing.T) {
 	checkDigests(t, load(t, windows("roberta-vocab", "merges.txt")), "roberta-vocab", randomTexts)
 	for _, name := range []string{"wordpiece-custom", "modernbert", "unigram-custom"} {
 		checkDigests(t, load(t, changed(t, name, "tokenizer.json", "model.type", "null")), name, randomTexts)
+	}
+}
+
+func TestASentencePieceModelThatWasCutShortIsRefused(t *testing.T) {
+	whole := string(readFile(t, filepath.Join(tinyDir("t5-spiece"), "spiece.model")))
+	dir := changed(t, "t5-spiece", "spiece.model", "", whole)
+	for size := 0; size < len(whole); size += 1 + size/20 {
+		if err := os.WriteFile(filepath.Join(dir, "spiece.model"), []byte(whole[:size]), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := tokenize.Load(dir); err == nil || !strings.Contains(err.Error(), "spiece.model") {
+			t.Fatalf("with %d of %d bytes: %v", size, len(whole), err)
+		}
+	}
+}
+
+func TestAMisleadingClassIsOverruled(t *testing.T) {
+	for name, class := range map[string]string{"llama3": `"LlamaTokenizerFast"`, "mt5-spiece": `"MT5Tokenizer"`} {
+		checkDigests(t, load(t, changed(t, name, "tokenizer_config.json", "tokenizer_class", class)), name, randomTexts)
+	}
+}
+
+func TestAnUnknownDecoderStopsOnlyDecoding(t *testing.T) {
+	for content, want := range map[string]string{
+		`{"type":"Sequence","decoders":[{"type":"Fuse"},{"type":"CTC"}]}`: `decoder "CTC"`,
+		`{"type":"Replace","pattern":{"Regex":"a+"}}`:                     "Replace of a+",
+	} {
+		if err := load(t, changed(t, "mistral", "tokenizer.json", "decoder", content)).CanDecode(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error with %q", content, err, want)
+		}
+	}
+	for _, tok := range loadAll(t) {
+		if err := tok.CanDecode(); err != nil {
+			t.Error(err)
+		}
 	}
 }
 

@@ -26,6 +26,7 @@ type workspace struct {
 	symbols []symbol
 	queue   mergeQueue
 	paths   []path
+	inner   *workspace // for the parts of a word
 }
 
 const cacheSlots = 1 << 17

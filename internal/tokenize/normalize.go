@@ -119,6 +119,8 @@ func newNormalizer(c *component) (normalizer, error) {
 		return normalizer{characterMap{drop: combiningMark}.step()}, nil
 	case "Strip":
 		return normalizer{strip(c.StripLeft, c.StripRight)}, nil
+	case "Prepend":
+		return normalizer{prepend(c.Prepend)}, nil
 	case "Replace":
 		return newReplace(c)
 	case "Precompiled":
@@ -220,6 +222,19 @@ func strip(left, right bool) func(*chunk) {
 	}
 }
 
+func prepend(prefix string) func(*chunk) {
+	return func(c *chunk) {
+		if !c.first || len(c.text) == 0 {
+			return
+		}
+		for _, r := range prefix {
+			c.put(r, 0)
+		}
+		c.putText(c.text, 0)
+		c.swap()
+	}
+}
+
 const anySpace = `[\t-\r\x{85}\p{Z}]`
 
 // spacePatterns are the regular expressions that a Replace may use, in Go's dialect. None can match across a chunk's
@@ -239,8 +254,11 @@ func newReplace(c *component) (normalizer, error) {
 	if !ok {
 		return nil, unsupported("normalizer", "Replace of "+c.Pattern.Regex+c.Pattern.String)
 	}
-	pattern, content := regexp.MustCompile(expression), c.Content
-	return normalizer{func(c *chunk) {
+	return normalizer{replace(regexp.MustCompile(expression), c.Content)}, nil
+}
+
+func replace(pattern *regexp.Regexp, content string) func(*chunk) {
+	return func(c *chunk) {
 		at, source := 0, 0
 		for _, found := range pattern.FindAllIndex(c.text, -1) {
 			source = c.putText(c.text[at:found[0]], source) + utf8.RuneCount(c.text[found[0]:found[1]])
@@ -251,5 +269,5 @@ func newReplace(c *component) (normalizer, error) {
 		}
 		c.putText(c.text[at:], source)
 		c.swap()
-	}}, nil
+	}
 }

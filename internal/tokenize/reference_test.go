@@ -94,7 +94,21 @@ func describe(e tokenize.Encoding) string {
 	return b.String()
 }
 
-// transcript encodes text i whole, truncated, paired with the next, and in windows.
+// decodings are of a text's ids; of two in every three; and of scattered ids, some past the vocabulary.
+func decodings(tok *tokenize.Tokenizer, ids []int32, seed int) []string {
+	var broken, scattered []int32
+	for k, id := range ids {
+		if k%3 != 0 {
+			broken = append(broken, id)
+		}
+	}
+	for k := range seed % 16 {
+		scattered = append(scattered, int32((seed*7919+k*k*104729)%(tok.VocabSize()+8)))
+	}
+	return []string{tok.Decode(ids), tok.Decode(broken), tok.Decode(scattered)}
+}
+
+// transcript encodes text i whole, truncated, paired with the next, and in windows, and decodes it.
 func transcript(t *testing.T, tok *tokenize.Tokenizer, texts []string, i int) string {
 	t.Helper()
 	text, other := texts[i], texts[(i+1)%len(texts)]
@@ -111,7 +125,7 @@ func transcript(t *testing.T, tok *tokenize.Tokenizer, texts []string, i int) st
 	for _, e := range append([]tokenize.Encoding{whole, tok.Encode(text, cut), tok.EncodePair(text, other, cut)}, windows...) {
 		parts = append(parts, describe(e))
 	}
-	return strings.Join(parts, "| ")
+	return strings.Join(append(parts, decodings(tok, whole.IDs, i)...), "| ")
 }
 
 func checkDigests(t *testing.T, tok *tokenize.Tokenizer, name, textsFile string) {

@@ -82,16 +82,20 @@ func (s *scanner) scanFrom(text string, at int) []token {
 	s.advance(text[:at])
 	s.startSegment()
 	for at < len(text) && !s.full() {
-		at = s.passIdleRun(text, at)
-		// Reading as much again as is pending keeps an endless word from being scanned over and over.
-		end := chunkEnd(text, at+max(chunkBytes, len(s.pending)))
-		m, found := find(&s.rawTokens, text, at, end)
+		m, found := find(&s.rawTokens, text, at, at+1) // an image's tokens come thousands in a row
 		if !found {
-			s.feed(text[at:end], end == len(text))
-			at = end
-			continue
+			at = s.passIdleRun(text, at)
+			// Reading as much again as is pending keeps an endless word from being scanned over and over.
+			end := chunkEnd(text, at+max(chunkBytes, len(s.pending)))
+			if m, found = find(&s.rawTokens, text, at, end); !found {
+				s.feed(text[at:end], end == len(text))
+				at = end
+				continue
+			}
 		}
-		s.feed(text[at:m.start], true)
+		if m.start > at || !s.chunk.first {
+			s.feed(text[at:m.start], true)
+		}
 		start := s.position
 		s.advance(text[m.start:m.end])
 		if !s.full() {
@@ -214,7 +218,7 @@ func (s *scanner) drain(last bool) {
 // splitWords tokenizes the words of text that end by settled.
 func (s *scanner) splitWords(text []byte, settled int) {
 	for s.done < settled && !s.full() {
-		w := s.splitter.next(text, s.done, s.fresh)
+		w := s.splitter.next(text, s.done, s.fresh && (s.words == 0 || !s.splitter.marksOnlyFirst))
 		if w.start >= settled {
 			s.done = runeStart(text, settled-1) // only spaces were passed, and one may mark the next word
 			return

@@ -22,6 +22,10 @@ type settings struct {
 	AddPrefixSpace     *bool                     `json:"add_prefix_space"`
 	TrimOffsets        *bool                     `json:"trim_offsets"`
 	AddBOS             bool                      `json:"add_bos_token"`
+	AddEOS             bool                      `json:"add_eos_token"`
+	Legacy             bool                      `json:"legacy"`
+	CleanUp            bool                      `json:"clean_up_tokenization_spaces"`
+	CleanUpBPE         bool                      `json:"clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"`
 	SplitSpecialTokens bool                      `json:"split_special_tokens"`
 	ExtraIDs           *uint16                   `json:"extra_ids"`
 	AddedTokens        map[int64]configuredToken `json:"added_tokens_decoder"`
@@ -35,6 +39,7 @@ type configuredToken struct {
 
 func (t *configuredToken) UnmarshalJSON(data []byte) error {
 	if t.bare = data[0] != '{'; t.bare {
+		t.Special = true
 		return json.Unmarshal(data, &t.Content)
 	}
 	return json.Unmarshal(data, &t.TokenConfig)
@@ -67,6 +72,25 @@ func (s *specialTokens) merge(fields map[string]json.RawMessage) {
 	}
 }
 
+// hasRole says whether a token is one of the named ones, which are special whatever else is said of them.
+func (s *specialTokens) hasRole(content string) bool {
+	for _, tok := range s.named {
+		if tok.Content == content {
+			return true
+		}
+	}
+	return false
+}
+
+// listsExtraTokens says whether tokenizer_config.json has a list of further special tokens, be it null.
+func listsExtraTokens(fields map[string]json.RawMessage) bool {
+	list, ok := fields["extra_special_tokens"]
+	if !ok {
+		list, ok = fields["additional_special_tokens"]
+	}
+	return ok && list[0] != '{'
+}
+
 func (s *specialTokens) inOrder() []tokenizer.TokenConfig {
 	var tokens []tokenizer.TokenConfig
 	for _, key := range slices.Concat(roles, slices.Sorted(maps.Keys(s.named))) {
@@ -81,9 +105,10 @@ func (s *specialTokens) inOrder() []tokenizer.TokenConfig {
 // addedVocabulary gives added tokens their ids as Hugging Face does: the model's if it has one, else the next free.
 // The id written beside a token only decides its turn.
 type addedVocabulary struct {
-	model  *modelSpec
-	tokens map[string]tokenizer.TokenConfig
-	next   int64
+	modelIDs map[string]int
+	special  map[string]bool
+	tokens   map[string]tokenizer.TokenConfig
+	next     int64
 }
 
 func (v *addedVocabulary) add(tok tokenizer.TokenConfig) {
@@ -94,16 +119,19 @@ func (v *addedVocabulary) add(tok tokenizer.TokenConfig) {
 		tok.Id = v.next
 	}
 	v.tokens[tok.Content], v.next = tok, max(v.next, tok.Id+1)
+	if tok.Special {
+		v.special[tok.Content] = true
+	}
 }
 
 func (v *addedVocabulary) id(name string) int32 {
 	if tok, ok := v.tokens[name]; ok {
 		return int32(tok.Id)
 	}
-	if name == "" {
-		return -1
+	if id, ok := v.modelIDs[name]; ok && name != "" {
+		return int32(id)
 	}
-	return v.model.id(name)
+	return -1
 }
 
 func (v *addedVocabulary) inOrder() []tokenizer.TokenConfig {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"strings"
+	"unicode/utf8"
 )
 
 // A word is text[body:end], after the splitter's marker if it is marked. The marker stands for text[start:body],
@@ -17,14 +18,22 @@ type word struct {
 type splitter struct {
 	// next finds the first word from at on. If there is none, it starts at the text's end.
 	// fresh says that at is the start of the text, or follows an added token.
-	next      func(text []byte, at int, fresh bool) word
-	marker    string
-	byteLevel bool
+	next           func(text []byte, at int, fresh bool) word
+	marker         string
+	marksOnlyFirst bool // a word after an added token is not fresh
+	leavesSpaces   bool // in its words, for the model to read as the marker
+	byteLevel      bool
 }
+
+// SentencePiece writes a space as this.
+const (
+	spaceMarkerRune = '▁'
+	spaceMarker     = string(spaceMarkerRune)
+)
 
 func newSplitter(c *component) (splitter, error) {
 	if c == nil {
-		return splitter{}, unsupported("pre-tokenizer", "null")
+		return splitter{next: wholeText}, nil
 	}
 	steps := []*component{c}
 	if c.Type == "Sequence" {
@@ -42,19 +51,47 @@ func newSplitter(c *component) (splitter, error) {
 		return splitter{next: nextWordOrSymbols}, nil
 	case "WhitespaceSplit":
 		return splitter{next: nextField}, nil
-	case "ByteLevel":
-		if !orTrue(c.UseRegex) {
-			return splitter{}, unsupported("pre-tokenizer", "ByteLevel without use_regex")
+	case "Split":
+		if c.Pattern.String != " " || c.Behavior != "MergedWithPrevious" || c.Invert {
+			return splitter{}, unsupportedSplit(c)
 		}
-		return byteLevelSplitter(orTrue(c.AddPrefixSpace)), nil
+		return splitter{next: nextWithItsSpace}, nil
+	case "ByteLevel", "Digits + ByteLevel", "Split + ByteLevel":
+		return newByteLevelSplitter(steps[0], c)
 	case "Metaspace", "WhitespaceSplit + Metaspace":
-		if !orTrue(c.Split) || c.PrependScheme == "first" || c.Replacement == "" {
-			return splitter{}, unsupported("pre-tokenizer", "Metaspace without split or replacement, or with prepend_scheme first")
-		}
-		return metaspaceSplitter(c.Replacement, len(steps) > 1, orTrue(c.AddPrefixSpace) && c.PrependScheme != "never"), nil
+		return newMetaspaceSplitter(c, len(steps) > 1)
 	default:
 		return splitter{}, unsupported("pre-tokenizer", name)
 	}
+}
+
+func unsupportedSplit(c *component) error {
+	return unsupported("pre-tokenizer", "Split at "+c.Pattern.Regex+c.Pattern.String+", "+c.Behavior)
+}
+
+func newMetaspaceSplitter(c *component, dropSpaces bool) (splitter, error) {
+	split, onlyFirst := orTrue(c.Split), c.PrependScheme == "first"
+	if utf8.RuneCountInString(c.Replacement) != 1 {
+		return splitter{}, unsupported("pre-tokenizer", "Metaspace whose replacement is not one character")
+	}
+	if dropSpaces && (onlyFirst || !split) {
+		return splitter{}, unsupported("pre-tokenizer", "WhitespaceSplit + Metaspace without split, or with prepend_scheme first")
+	}
+	s := unsplitMetaspace(c.Replacement, c.prepends())
+	if split {
+		s = metaspaceSplitter(c.Replacement, dropSpaces, c.prepends())
+	}
+	s.marksOnlyFirst = onlyFirst
+	return s, nil
+}
+
+func wholeText(text []byte, at int, _ bool) word { return plainWord(at, len(text)) }
+
+func nextWithItsSpace(text []byte, at int, _ bool) word {
+	if i := bytes.IndexByte(text[at:], ' '); i >= 0 {
+		return plainWord(at, at+i+1)
+	}
+	return plainWord(at, len(text))
 }
 
 func plainWord(start, end int) word { return word{start: start, body: start, end: end} }
@@ -114,36 +151,13 @@ func metaspaceSplitter(marker string, dropSpaces, prepend bool) splitter {
 	}}
 }
 
-// byteLevelSplitter matches GPT-2's pattern:
-//
-//	's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-func byteLevelSplitter(prefixSpace bool) splitter {
-	return splitter{marker: " ", byteLevel: true, next: func(text []byte, at int, fresh bool) word {
-		w, after := plainWord(at, at), at // after the optional space
-		switch {
-		case text[at] == ' ':
-			after++
-		case fresh && prefixSpace:
-			w.marked = true
-		case text[at] == '\'':
-			for _, suffix := range contractions {
-				if bytes.HasPrefix(text[at:], suffix) {
-					return plainWord(at, at+len(suffix))
-				}
-			}
-		}
-		const kinds = space | letter | number
-		if r, size := runeAt(text, after); size > 0 && !is(r, space) {
-			w.end = skip(text, after, kinds, classOf(r)&kinds)
-			return w
-		}
-		// A run of spaces leaves its last one to the next word, unless that is its only one.
-		w.end = skip(text, after, space, space)
-		if last := runeStart(text, w.end-1); w.end < len(text) && (last > at || w.marked) {
-			w.end = last
-		}
+// unsplitMetaspace makes one word of a text, with the marker before it unless it starts with one or with a space.
+func unsplitMetaspace(marker string, prepend bool) splitter {
+	markerRune, _ := runeAt(marker, 0)
+	return splitter{marker: marker, leavesSpaces: true, next: func(text []byte, at int, fresh bool) word {
+		w := plainWord(at, len(text))
+		first, _ := runeAt(text, at)
+		w.marked = fresh && prepend && first != ' ' && first != markerRune
 		return w
 	}}
 }
-
-var contractions = bytes.Fields([]byte("'s 't 're 've 'm 'll 'd"))

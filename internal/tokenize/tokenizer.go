@@ -1,7 +1,8 @@
-// Package tokenize turns text into the ids and offsets that transformers' AutoTokenizer gives for a model folder.
+// Package tokenize turns text into the ids and offsets that transformers' AutoTokenizer gives for a model folder, and
+// ids back into text.
 //
 // Text flows through in chunks: added tokens are picked out, the rest is normalized and split into words, and a
-// model (WordPiece, byte-level BPE or Unigram) cuts each word into tokens. A template then adds the special tokens.
+// model (WordPiece, BPE or Unigram) cuts each word into tokens. A template then adds the special tokens.
 package tokenize
 
 import (
@@ -21,7 +22,13 @@ type Tokenizer struct {
 	layout           layout
 	scanners         sync.Pool
 
+	decoder    decoder
+	decoderErr error
+	cleanUp    bool
+	mayCleanUp bool // transformers declines for BPE
+
 	names          []string // by id
+	vocabulary     *addedVocabulary
 	padID          int32
 	unknownID      int32
 	marksSubwords  bool
@@ -37,6 +44,8 @@ type Options struct {
 	MaxLength int
 	// Offsets asks for Encoding.Offsets and Encoding.Special.
 	Offsets bool
+	// Bare leaves out the template's special tokens, as add_special_tokens=False does, for a text that spells its own.
+	Bare bool
 }
 
 // Span is a half-open range of code points. A byte that is not valid UTF-8 counts as one, and reads as U+FFFD.
@@ -60,11 +69,11 @@ func (t *Tokenizer) Encode(text string, opts Options) Encoding {
 	s := t.scanners.Get().(*scanner)
 	defer s.release()
 	tokens := s.scan(text, opts)
-	kept := tokens
+	kept, around := tokens, t.layout.single.under(opts)
 	if opts.MaxLength > 0 {
-		kept = t.keep(tokens, opts.MaxLength-t.SpecialTokens(false))
+		kept = t.keep(tokens, opts.MaxLength-around.specials())
 	}
-	encoding := t.layout.assemble(t.layout.single, opts.Offsets, kept)
+	encoding := t.layout.assemble(around, opts.Offsets, kept)
 	encoding.Truncated = len(kept) < len(tokens)
 	return encoding
 }
@@ -75,12 +84,12 @@ func (t *Tokenizer) EncodePair(text, pair string, opts Options) Encoding {
 	defer s1.release()
 	defer s2.release()
 	first, second := s1.scan(text, opts), s2.scan(pair, opts)
-	total := len(first) + len(second)
-	if room := opts.MaxLength - t.SpecialTokens(true); opts.MaxLength > 0 && total > room {
+	total, around := len(first)+len(second), t.layout.pair.under(opts)
+	if room := opts.MaxLength - around.specials(); opts.MaxLength > 0 && total > room {
 		n1, n2 := share(room, t.rankedLength(first, opts.MaxLength), t.rankedLength(second, opts.MaxLength))
 		first, second = t.keep(first, n1), t.keep(second, n2)
 	}
-	encoding := t.layout.assemble(t.layout.pair, opts.Offsets, first, second)
+	encoding := t.layout.assemble(around, opts.Offsets, first, second)
 	encoding.Truncated = len(first)+len(second) < total
 	return encoding
 }
@@ -153,6 +162,12 @@ func (t *Tokenizer) Token(id int32) string {
 		return ""
 	}
 	return t.names[id]
+}
+
+// ID looks a token up in the vocabulary and among the added tokens.
+func (t *Tokenizer) ID(token string) (int32, bool) {
+	id := t.vocabulary.id(token)
+	return id, id >= 0
 }
 
 // VocabSize is one more than the highest id, added tokens included.

@@ -51,6 +51,12 @@ func checkInvariants(t interface{ Fatalf(string, ...any) }, tok *tokenize.Tokeni
 	if !slices.Equal(kept, all[:len(kept)]) && !slices.Equal(kept, all[len(all)-len(kept):]) {
 		t.Fatalf("the tokens kept are neither end of the whole: %v", kept)
 	}
+	if bare := tok.Encode(text, tokenize.Options{Bare: true}); !slices.Equal(bare.IDs, all) {
+		t.Fatalf("without the template there are %d tokens that differ from the text's %d", len(bare.IDs), len(all))
+	}
+	if !utf8.ValidString(tok.Decode(kept)) {
+		t.Fatalf("%v is decoded as invalid UTF-8", kept)
+	}
 	pair := tok.EncodePair(text, text, tokenize.Options{MaxLength: limit})
 	if len(pair.IDs) != min(limit, 2*len(all)+tok.SpecialTokens(true)) || len(pair.TypeIDs) != len(pair.IDs) {
 		t.Fatalf("a pair of %d tokens each, cut at %d, has %d ids and %d types", len(all), limit, len(pair.IDs), len(pair.TypeIDs))
@@ -94,7 +100,7 @@ func FuzzEncode(f *testing.F) {
 // A cell that repeats itself starts and ends as a short run of the same does.
 func TestHugeCellIsCutInLittleMemory(t *testing.T) {
 	opts := tokenize.Options{MaxLength: 64, Offsets: true}
-	for _, name := range []string{"bert", "bert-left", "modernbert", "xlm-roberta"} {
+	for _, name := range []string{"bert", "bert-left", "modernbert", "xlm-roberta", "llama2"} {
 		tok := load(t, tinyDir(name))
 		for _, unit := range []string{"The fox. ", "火车", "fox", "é", "\u0301", " ", "\x00", "[MASK]<mask>", "\u2603"} {
 			cell := func(size int) string { return "the " + strings.Repeat(unit, size/len(unit)) + " lazy dog" }
@@ -113,6 +119,34 @@ func TestHugeCellIsCutInLittleMemory(t *testing.T) {
 				t.Errorf("%s, %+q: got %v, want %v", name, unit, got.IDs, want.IDs)
 			}
 		}
+	}
+}
+
+func TestIDsAndControlTokens(t *testing.T) {
+	tok := load(t, tinyDir("qwen2"))
+	for token, special := range map[string]bool{"<|im_end|>": true, "<tool_call>": false, "a": false} {
+		id, ok := tok.ID(token)
+		if ids := tok.Encode(token, tokenize.Options{Bare: true}).IDs; !ok || !slices.Equal(ids, []int32{id}) || tok.IsSpecial(id) != special {
+			t.Errorf("%s has id %d (%v), is encoded as %v, and is special: %v", token, id, ok, ids, tok.IsSpecial(id))
+		}
+	}
+	if id, ok := tok.ID("<no such>"); ok || tok.IsSpecial(id) {
+		t.Errorf("a token that is not there has id %d", id)
+	}
+}
+
+func TestDecodeCleanedIsAsIfTheConfigAskedForIt(t *testing.T) {
+	asked, plain := load(t, tinyDir("t5-spiece")), load(t, changed(t, "t5-spiece", "tokenizer_config.json", "clean_up_tokenization_spaces", "false"))
+	ids := plain.Encode("it 's the night , is n't it ?", tokenize.Options{}).IDs
+	if got, want := plain.DecodeCleaned(ids), asked.Decode(ids); got != want || got == plain.Decode(ids) {
+		t.Errorf("got %q, want %q, and without cleaning %q", got, want, plain.Decode(ids))
+	}
+}
+
+func BenchmarkImageTokens(b *testing.B) {
+	tok, prompt := load(b, tinyDir("gemma")), strings.Repeat("<image>", 4096)+"<bos>what is this?\n"
+	for b.Loop() {
+		tok.Encode(prompt, tokenize.Options{Bare: true})
 	}
 }
 

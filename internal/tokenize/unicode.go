@@ -19,6 +19,7 @@ const (
 	punctuation
 	letter
 	number
+	digit // a number to the Digits pre-tokenizer
 	wordCharacter
 	nonspacingMark
 	combiningMark
@@ -37,7 +38,7 @@ var (
 
 var loadUnicode = sync.OnceFunc(func() {
 	byName := map[string]class{
-		"space": space, "control": control, "punctuation": punctuation, "letter": letter, "number": number,
+		"space": space, "control": control, "punctuation": punctuation, "letter": letter, "number": number, "digit": digit,
 		"word": wordCharacter, "nonspacing": nonspacingMark, "combining": combiningMark, "ideograph": ideograph,
 		"unstable": unstable, "upper": upper,
 	}
