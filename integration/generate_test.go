@@ -1,0 +1,250 @@
+package integration
+
+import (
+	"bytes"
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stoker/stoker/internal/bucket"
+	"github.com/stoker/stoker/internal/bucket/buckettest"
+	"github.com/stoker/stoker/internal/testenv"
+)
+
+// The model and what it should give come from reference/simpletransformers_folder.py.
+
+const (
+	payeePrefix = "normalize: "
+	payeeStrip  = "[^A-Za-z0-9 '-]+"
+)
+
+var payeeModel = testenv.Tiny("t5-simpletransformers")
+
+type prediction struct {
+	Output, Stripped string
+	FinishReason     string `json:"finish_reason"`
+}
+
+type payee struct {
+	Text          string
+	Greedy, Beams prediction
+}
+
+func readPayees(t *testing.T) (payees []payee) {
+	t.Helper()
+	data, err := os.ReadFile("testdata/payees.json")
+	must(t, err)
+	must(t, json.Unmarshal(data, &payees))
+	return payees
+}
+
+// payeeRows goes round the payees, and gives a CSV file and the rows that a job should make of it.
+func payeeRows(payees []payee, from, count int, predicted func(payee) (output, reason string)) (file []byte, want []map[string]any) {
+	file = []byte("id,text\n")
+	for id := from; id < from+count; id++ {
+		p := payees[id%len(payees)]
+		output, reason := predicted(p)
+		file = fmt.Appendf(file, "%d,%s\n", id, p.Text)
+		want = append(want, map[string]any{"id": fmt.Sprint(id), "text": p.Text, "output": output, "finish_reason": reason, "error": nil})
+	}
+	return file, want
+}
+
+func writePayees(t *testing.T, count int, predicted func(payee) (string, string)) (path string, want []map[string]any) {
+	t.Helper()
+	file, want := payeeRows(readPayees(t), 0, count, predicted)
+	path = scratch(t, "payees.csv")
+	must(t, os.WriteFile(path, file, 0o600))
+	return path, want
+}
+
+func greedy(p payee) (string, string)   { return p.Greedy.Output, p.Greedy.FinishReason }
+func stripped(p payee) (string, string) { return p.Greedy.Stripped, p.Greedy.FinishReason }
+
+// generationReport is what --report says of a job that generates.
+type generationReport struct {
+	Rows         int
+	CutOff       int `json:"cut_off"`
+	Deduplicated int `json:"deduplicated_rows"`
+	Notices      []string
+}
+
+// requireCutOff checks the report's count against the rows, of which some must have been cut off and some not.
+func requireCutOff(t *testing.T, reportPath string, rows []map[string]any) (r generationReport) {
+	t.Helper()
+	data, err := os.ReadFile(reportPath)
+	must(t, err)
+	must(t, json.Unmarshal(data, &r))
+	cut := len(slices.DeleteFunc(slices.Clone(rows), func(row map[string]any) bool { return row["finish_reason"] != "length" }))
+	if r.Rows != len(rows) || r.CutOff != cut || cut == 0 || cut == len(rows) {
+		t.Fatalf("%d of %d outputs were cut off, and the report says %+v", cut, len(rows), r)
+	}
+	return r
+}
+
+// readShard reads a CSV output, compressed or not, as JSON Lines would have it.
+func readShard(t *testing.T, location string) (rows []map[string]any) {
+	t.Helper()
+	if filepath.Ext(location) == ".gz" {
+		return readOutput(t, location)
+	}
+	data, err := bucket.ReadFile(t.Context(), location)
+	must(t, err)
+	records, err := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF")))).ReadAll()
+	must(t, err)
+	for _, record := range records[1:] {
+		row := map[string]any{}
+		for i, name := range records[0] {
+			if row[name] = record[i]; name == "error" && record[i] == "" {
+				row[name] = nil
+			}
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+// tidyShards runs the recipe of docs/generate.md, and kills a worker that holds a batch. It returns the outputs' rows.
+func tidyShards(t *testing.T, shards, glob, url string) (rows []map[string]any) {
+	upload(t, shards, url+"/input")
+	upload(t, payeeModel, url+"/my-t5")
+	f, reportPath, cache := newFleet(t), scratch(t, "report.json"), t.TempDir()
+	f.model = url + "/my-t5"
+	must(t, os.Symlink(filepath.Join(testenv.Cache(t), "libraries"), filepath.Join(cache, "libraries")))
+
+	// The job is sent to a fleet at zero.
+	job := f.submit(url+"/input/"+glob, "-o", url+"/output/", "--prefix", payeePrefix, "--strip", payeeStrip, "--report", reportPath)
+	job.logs("waiting for a preprocessor and a worker")
+	f.preprocessor("--batch-tokens=1500", "--cache", cache)
+	doomed := f.slowWorker(0, "--late-row=40", "--late-by=1h", "--cache", cache)
+	eventually(t, "the worker holds a batch", func() bool { return f.queue("BATCHES").NumAckPending > 0 })
+	doomed.kill()
+	f.worker("--cache", cache)
+	job.exits(0, "model_args.json")
+
+	outputs, err := bucket.List(t.Context(), url+"/output")
+	must(t, err)
+	if len(outputs) != shardCount {
+		t.Fatalf("the outputs are %v", outputs)
+	}
+	for _, output := range outputs {
+		rows = append(rows, readShard(t, output.Location)...)
+	}
+	if r := requireCutOff(t, reportPath, rows); r.Deduplicated < r.Rows*8/10 {
+		t.Errorf("over 80%% of the rows are repeats, and the report says %+v", r)
+	}
+	f.awaitClean()
+	return rows
+}
+
+// TestShardsInABucketAreTidiedThoughAWorkerIsKilled is not parallel itself, since the server sets the environment.
+func TestShardsInABucketAreTidiedThoughAWorkerIsKilled(t *testing.T) {
+	url := buckettest.GCS(t).URL
+	t.Run("payees", func(t *testing.T) {
+		t.Parallel()
+		const shardRows = 100
+		var want []map[string]any
+		payees, shards := readPayees(t), t.TempDir()
+		for shard := range shardCount {
+			file, rows := payeeRows(payees, shard*shardRows, shardRows, stripped)
+			must(t, os.WriteFile(filepath.Join(shards, fmt.Sprintf("batch_%03d.csv", shard)), file, 0o600))
+			want = append(want, rows...)
+		}
+		requireSameRows(t, tidyShards(t, shards, "batch_*.csv", url+"/payees"), want)
+	})
+	t.Run("real shards", func(t *testing.T) {
+		t.Parallel()
+		shards, calm := testenv.Shared(t, "data/text/shards"), scratch(t, "calm.csv.gz")
+		start(t, command("stoker", "run", shards, "-o", calm, "--model", payeeModel, "--prefix", payeePrefix, "--strip", payeeStrip)).exits(0)
+		requireSameRows(t, tidyShards(t, shards, "batch_*.csv.gz", url+"/real"), readShard(t, calm))
+	})
+}
+
+func TestGenerationResumesWithItsCountsAndNotices(t *testing.T) {
+	t.Parallel()
+	const rows, stuckAt = 2000, 1700
+	input, want := writePayees(t, rows, greedy)
+	f, output, reportPath := newFleet(t), scratch(t, "out.jsonl"), scratch(t, "report.json")
+	f.model = payeeModel
+	f.preprocessor()
+	s := stuckJob{fleet: f, stuckWorker: f.slowWorker(0, fmt.Sprint("--late-row=", stuckAt), "--late-by=1h")}
+	args := []string{input, "-o", output, "--prefix", payeePrefix, "--no-dedupe", "--report", reportPath}
+	s.job = f.submit(args...)
+	s.awaitCheckpoint(output, 4096)
+	s.job.kill()
+	s.replaceWorker()
+
+	f.submit(slices.Concat(args, []string{"--num-beams=2"})...).exits(1, "cannot resume", "--num-beams")
+	f.submit(args...).exits(0)
+	requireResumed(t, readReport(t, reportPath))
+	requireFinished(t, output, want)
+	r := requireCutOff(t, reportPath, want)
+	if len(r.Notices) != 1 || !strings.Contains(r.Notices[0], "--max-new-tokens 6") || r.Deduplicated != 0 {
+		t.Errorf("the report says %+v", r)
+	}
+}
+
+func TestBeamsInAJobAndInARequest(t *testing.T) {
+	t.Parallel()
+	payees := readPayees(t)
+	input, want := writePayees(t, len(payees), func(p payee) (string, string) { return p.Beams.Output, p.Beams.FinishReason })
+	f, output := newFleet(t), scratch(t, "out.jsonl")
+	f.model = payeeModel
+	f.preprocessor()
+	f.worker()
+	f.submit(input, "-o", output, "--prefix", payeePrefix, "--num-beams=3", "--attribution").exits(0, "--length-penalty 2")
+	got := readJSONLines(t, output)
+	for _, row := range got {
+		for _, column := range []string{"worker", "device", "batch"} {
+			if value, _ := row[column].(string); value == "" {
+				t.Fatalf("row %v has no %s", row, column)
+			}
+			delete(row, column)
+		}
+	}
+	requireSameRows(t, got, want)
+
+	var texts []string
+	want = nil
+	for _, p := range payees {
+		texts, want = append(texts, p.Text), append(want, map[string]any{"output": p.Beams.Stripped, "finish_reason": p.Beams.FinishReason})
+	}
+	body, _ := json.Marshal(map[string]any{"texts": texts, "options": map[string]any{"prefix": payeePrefix, "num_beams": 3, "strip": payeeStrip}})
+	msg, err := f.conn.Request("stoker.infer.t5-simpletransformers", body, patience)
+	must(t, err)
+	var reply struct{ Results []map[string]any }
+	must(t, json.Unmarshal(msg.Data, &reply))
+	requireSameRows(t, reply.Results, want)
+}
+
+func TestInt8GeneratesNearlyTheSame(t *testing.T) {
+	t.Parallel()
+	input, want := writePayees(t, len(readPayees(t)), greedy)
+	got, same := readJSONLines(t, undisturbed(t, input, payeeModel, "--prefix", payeePrefix, "--precision=int8")), 0
+	for i := range min(len(got), len(want)) {
+		if sameValue(got[i], want[i], 0) {
+			same++
+		}
+	}
+	if len(got) != len(want) || same < len(want)*9/10 {
+		t.Errorf("%d of %d rows are the %d of fp32", same, len(got), len(want))
+	}
+}
+
+func TestABadStripPatternFailsBeforeTheJobStarts(t *testing.T) {
+	t.Parallel()
+	input, _ := writePayees(t, 3, greedy)
+	output := scratch(t, "out.csv")
+	for _, program := range [][]string{{"stoker", "run"}, {"producer", "submit", "--nats", "nats://" + freeAddress(t)}} {
+		args := slices.Concat(program[1:], []string{input, "-o", output, "--model", payeeModel, "--strip", "[^A-Z"})
+		start(t, command(program[0], args...)).exits(2, "--strip", "missing closing ]")
+		if made, err := os.ReadDir(filepath.Dir(output)); err != nil || len(made) > 0 {
+			t.Errorf("%s made %v (%v)", program[0], made, err)
+		}
+	}
+}
