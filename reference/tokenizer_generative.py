@@ -72,7 +72,7 @@ def save_byte_level() -> None:
 
 
 def save_byte_fallback() -> None:
-    options = {"model_type": "bpe", "byte_fallback": True, "character_coverage": 0.96, "vocab_size": 520}
+    options = {"model_type": "bpe", "byte_fallback": True, "character_coverage": 0.98, "vocab_size": 520}
     options |= {"remove_extra_whitespaces": False, "allow_whitespace_only_pieces": True}
     spaced = sentencepiece_model(TEXTS, **options)
     settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}

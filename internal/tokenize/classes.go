@@ -155,10 +155,10 @@ func (f *folder) findClass(name, modelType string) *tokenizerClass {
 	switch {
 	case f.hasDefinition && slices.Contains(savedAsIs, modelType):
 		return nil
-	case name == "LlamaTokenizer" && f.definition.Decoder != nil && f.definition.Decoder.Type == "ByteLevel":
-		return nil // that class would drop every space; transformers makes this exception only for some hub ids
 	case modelType == "qwen2", name == "MT5Tokenizer" && !f.hasDefinition:
 		name = ""
+	case name == "LlamaTokenizer" && f.definition.Decoder != nil && f.definition.Decoder.Type == "ByteLevel":
+		return nil // that class would drop every space; transformers makes this exception only for some hub ids
 	}
 	for i, c := range tokenizerClasses {
 		if slices.Contains(c.names, name) || name == "" && slices.Contains(c.modelTypes, modelType) {

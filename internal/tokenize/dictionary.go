@@ -3,6 +3,7 @@ package tokenize
 import (
 	"iter"
 	"math/bits"
+	"slices"
 )
 
 // dictionary finds the entries that a text starts with. It is a map behind a table of hashed prefixes that rules out
@@ -36,6 +37,25 @@ func extend(hash uint64, r rune) uint64 {
 }
 
 func (d *dictionary) mark(hash uint64) *uint8 { return &d.marks[int(hash>>33)&(len(d.marks)-1)] }
+
+// longest returns the size and the value of the longest entry that a text starts with. The size is 0 if there is none.
+func (d *dictionary) longest(text []byte) (size, value int) {
+	ends := make([]int, 0, 32)
+	var hash uint64
+	for end, mark := 0, uint8(mayContinue); mark&mayContinue != 0 && end < len(text); {
+		r, size := runeAt(text, end)
+		end, hash = end+size, extend(hash, r)
+		if mark = *d.mark(hash); mark&mayEnd != 0 {
+			ends = append(ends, end)
+		}
+	}
+	for _, end := range slices.Backward(ends) {
+		if value, ok := d.values[string(text[:end])]; ok {
+			return end, value
+		}
+	}
+	return 0, 0
+}
 
 // prefixes yields the end and the value of each entry that starts at a position, shortest first.
 func prefixes[T bytesOrString](d *dictionary, text T, start int) iter.Seq2[int, int] {

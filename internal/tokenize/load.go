@@ -134,14 +134,14 @@ func (f *folder) readTokens(fields map[string]json.RawMessage) {
 	if f.settings.AddedTokens != nil {
 		return
 	}
+	listed := f.specials.extra // transformers does not take the next file's list for special in added_tokens.json
 	var specialFields map[string]json.RawMessage
 	f.decode("special_tokens_map.json", &specialFields)
 	f.specials.merge(specialFields)
 	var ids map[string]int64
 	f.decode("added_tokens.json", &ids)
-	specials := f.specials.inOrder()
 	for content, id := range ids {
-		special := slices.ContainsFunc(specials, func(tok tokenizer.TokenConfig) bool { return tok.Content == content })
+		special := f.specials.hasRole(content) || slices.ContainsFunc(listed, func(tok configuredToken) bool { return tok.Content == content })
 		f.added[id] = tokenizer.TokenConfig{Content: content, Normalized: !special, Special: special}
 	}
 	for _, tok := range f.definition.AddedTokens {

@@ -2,7 +2,6 @@ package tokenize
 
 import (
 	"fmt"
-	"strings"
 	"unicode/utf8"
 
 	sugarme "github.com/sugarme/tokenizer/model"
@@ -22,7 +21,7 @@ type wordPiece struct {
 	unknown  int32
 	maxRunes int
 	prefix   string
-	longest  map[rune]int // in bytes, of the entries that start with a character, their prefix aside
+	entries  dictionary
 }
 
 func newWordPiece(spec *modelSpec) (model, error) {
@@ -36,15 +35,7 @@ func newWordPiece(spec *modelSpec) (model, error) {
 	vocab := sugarme.Vocab(spec.ids)
 	inner := wordpiece.NewWordPieceBuilder().Vocab(&vocab).UnkToken(spec.unknown).
 		ContinuingSubwordPrefix(spec.subwordPrefix).MaxInputCharsPerWord(spec.maxWordRunes).Build()
-	longest := map[rune]int{}
-	for _, name := range spec.names {
-		for _, text := range []string{name, strings.TrimPrefix(name, spec.subwordPrefix)} {
-			if r, _ := runeAt(text, 0); len(text) > longest[r] {
-				longest[r] = len(text)
-			}
-		}
-	}
-	return &wordPiece{inner, int32(unknown), spec.maxWordRunes, spec.subwordPrefix, longest}, nil
+	return &wordPiece{inner, int32(unknown), spec.maxWordRunes, spec.subwordPrefix, newDictionary(vocab)}, nil
 }
 
 func (w *wordPiece) fuses(id int32) bool { return id == w.unknown }
@@ -59,20 +50,14 @@ func (w *wordPiece) cut(word []byte, work *workspace) {
 
 // cutLong takes the longest entry that fits, again and again, and says whether that covered the word.
 func (w *wordPiece) cutLong(word []byte, work *workspace) bool {
-	vocab, prefix := w.inner.GetVocab(), ""
-	for start, end := 0, 0; start < len(word); start, prefix = end, w.prefix {
-		first, _ := runeAt(word, start)
-		end = runeStart(word, min(start+w.longest[first], len(word)))
-		work.key = append(append(work.key[:0], prefix...), word[start:end]...)
-		for ; ; end = runeStart(word, end-1) {
-			if end == start {
-				return false
-			}
-			if id, ok := vocab[string(work.key[:len(prefix)+end-start])]; ok {
-				work.pieces = append(work.pieces, piece{int32(id), int32(end)})
-				break
-			}
+	for start, prefix := 0, ""; start < len(word); prefix = w.prefix {
+		work.key = append(append(work.key[:0], prefix...), word[start:]...)
+		size, id := w.entries.longest(work.key)
+		if size <= len(prefix) {
+			return false
 		}
+		start += size - len(prefix)
+		work.pieces = append(work.pieces, piece{int32(id), int32(start)})
 	}
 	return true
 }
