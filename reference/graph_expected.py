@@ -21,6 +21,7 @@ CLASSES: dict[str, Any] = {
     "embedding": transformers.AutoModel,
     "sequence-classification": transformers.AutoModelForSequenceClassification,
     "token-classification": transformers.AutoModelForTokenClassification,
+    "generation": transformers.AutoModelForCausalLM,
 }
 PROMPT = 2
 
