@@ -102,11 +102,16 @@ def tiny_cases() -> Iterator[Row]:
 
 
 def edited(model: str, edits: Row, folder: Path) -> str:
-    """An object is merged into the file's own, and a list replaces it."""
+    """An object is merged into the file's own, a list or a text replaces the file, and None removes it."""
     shutil.copytree(ROOT / model, folder, dirs_exist_ok=True)
     for name, edit in edits.items():
         path = folder / name
-        path.write_text(json.dumps(json.loads(path.read_text()) | edit if isinstance(edit, dict) else edit))
+        if edit is None:
+            path.unlink()
+        elif isinstance(edit, dict) and path.exists():
+            path.write_text(json.dumps(json.loads(path.read_text()) | edit))
+        else:
+            path.write_text(edit if isinstance(edit, str) else json.dumps(edit))
     return str(folder)
 
 

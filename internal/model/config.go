@@ -33,8 +33,12 @@ type Config struct {
 	Positions int
 	// FirstPosition is the position id of a row's first token.
 	FirstPosition int
+	// Images says that the model reads images, and Source that it is an encoder-decoder.
+	Images, Source bool
 
-	built bool
+	heads []graph.Head
+	// unsupported says why stoker builds no graph for this config.
+	unsupported error
 }
 
 type configFile struct {
@@ -77,7 +81,6 @@ func readConfig(dir string) (Config, error) {
 	if len(file.Architectures) > 0 {
 		c.Class = file.Architectures[0]
 	}
-	c.Head = headOf(c.Class)
 	if c.Labels, err = file.labels(); err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
@@ -85,19 +88,34 @@ func readConfig(dir string) (Config, error) {
 	if err != nil && !errors.Is(err, graph.ErrUnsupported) {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
-	c.built = described.Built || err != nil // Build gives the reason why a setting is unsupported.
+	if c.unsupported = err; err == nil && !described.Built {
+		c.unsupported = fmt.Errorf("stoker does not build its architecture, %q", c.Type)
+	}
+	c.Images, c.Source, c.heads = described.Images, described.Source, described.Heads
+	c.Head = c.head()
 	c.Positions = cmp.Or(described.Positions, max(0, file.Positions-c.FirstPosition))
 	return c, nil
 }
 
-func headOf(class string) graph.Head {
-	ends := func(suffix string) bool { return strings.HasSuffix(class, suffix) }
+// Builds says whether stoker can build the architecture with that head.
+func (c *Config) Builds(head graph.Head) bool { return slices.Contains(c.heads, head) }
+
+func (c *Config) savedAs(suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(c.Class, suffix) })
+}
+
+// generatingClasses end the names of the classes that generate text.
+var generatingClasses = []string{"ForCausalLM", "ForConditionalGeneration", "LMHeadModel"}
+
+func (c *Config) head() graph.Head {
 	switch {
-	case ends("ForSequenceClassification"):
+	case c.Builds(graph.Generation) && (c.savedAs(generatingClasses...) || (c.Class == "" && !c.Builds(graph.Embedding))):
+		return graph.Generation
+	case c.savedAs("ForSequenceClassification", "ForImageClassification"):
 		return graph.Sequence
-	case ends("ForTokenClassification"):
+	case c.savedAs("ForTokenClassification"):
 		return graph.Token
-	case class == "", ends("Model"), ends("ForMaskedLM"), ends("ForPreTraining"):
+	case c.Class == "", c.savedAs("Model", "ForMaskedLM", "ForPreTraining"):
 		return graph.Embedding
 	}
 	return ""

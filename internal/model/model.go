@@ -11,7 +11,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/stoker/stoker/internal/chat"
+	"github.com/stoker/stoker/internal/graph"
 	"github.com/stoker/stoker/internal/hub"
+	"github.com/stoker/stoker/internal/picture"
 	"github.com/stoker/stoker/internal/tokenize"
 )
 
@@ -60,12 +63,12 @@ func read(ctx context.Context, repo hub.Repo, options Options) (*Model, error) {
 	if err := m.readConfigs(ctx); err != nil {
 		return nil, err
 	}
-	graph, err := m.chooseGraph(options)
+	exported, err := m.chooseGraph(options)
 	if err != nil {
 		return nil, err
 	}
 	if options.Weights {
-		err = m.fetchWeights(ctx, graph)
+		err = m.fetchWeights(ctx, exported)
 	}
 	if err != nil {
 		return nil, err
@@ -99,15 +102,30 @@ func (m *Model) readConfigs(ctx context.Context) error {
 	m.Config, configErr = readConfig(m.EncoderDir)
 	m.Sentence, err = readSentence(m.Dir, m.EncoderDir, modules)
 	m.TokenTypes, typesErr = readTokenTypes(m.EncoderDir)
-	return errors.Join(configErr, err, typesErr)
+	if err := errors.Join(configErr, err, typesErr); err != nil {
+		return err
+	}
+	names = nil
+	if m.Config.Builds(graph.Generation) {
+		names = slices.Concat([]string{generationFile, ArgsFile}, chat.Files)
+	}
+	if m.Config.Images {
+		if !m.Sentence.HasModules {
+			m.Sentence.Pooling.Modes = []graph.Mode{graph.CLS}
+		}
+		names = append(names, picture.Files...)
+	}
+	return m.fetchAny(ctx, m.encoder, names...)
 }
 
 // unbuildable says why stoker cannot build the graph from a checkpoint, or is nil if the configs give no reason.
 func (m *Model) unbuildable() error {
 	switch c := &m.Config; {
-	case !c.built:
-		return fmt.Errorf("stoker does not build its architecture, %q", c.Type)
-	case c.Head == "":
+	case c.unsupported != nil:
+		return c.unsupported
+	case !c.Builds(graph.Embedding) && (c.Head == graph.Embedding || m.Sentence.HasModules):
+		return fmt.Errorf("it was saved to give vectors, and stoker builds %q only to generate text", c.Type)
+	case !c.Builds(c.Head):
 		return fmt.Errorf("it was saved as %s, and stoker would drop that head", c.Class)
 	}
 	return m.Sentence.Unsupported

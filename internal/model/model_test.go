@@ -49,8 +49,9 @@ func (s *spy) Fetch(ctx context.Context, names ...string) error {
 }
 
 const (
-	electra = `{"model_type": "electra", "architectures": ["ElectraForSequenceClassification"]}`
-	junk    = "junk"
+	electra   = `{"model_type": "electra", "architectures": ["ElectraForSequenceClassification"]}`
+	t5Encoder = `{"model_type": "t5", "architectures": ["T5EncoderModel"]}`
+	junk      = "junk"
 )
 
 func TestOnlyTheNeededFilesAreFetched(t *testing.T) {
@@ -72,6 +73,9 @@ func TestOnlyTheNeededFilesAreFetched(t *testing.T) {
 		"shards":             {"bert-embed", sharded, Options{Weights: true}, []string{"a.safetensors", "b.safetensors"}},
 		"external data":      {"onnx-embed", graphs, Options{Weights: true, ONNX: "model.onnx"}, []string{"onnx/model.onnx", "onnx/model.onnx.data"}},
 		"unbuilt, with ONNX": {"onnx-classify", files{"config.json": electra, "model.safetensors": junk}, Options{Weights: true}, []string{"model.onnx"}},
+		"T5 encoder, ONNX":   {"onnx-classify", files{"config.json": t5Encoder, "model.safetensors": junk}, Options{Weights: true}, []string{"model.onnx"}},
+		"chat preprocessor":  {"llama-generate", others, Options{}, []string{"chat_template.jinja"}},
+		"image preprocessor": {"smolvlm", others, Options{}, []string{"chat_template.jinja"}},
 		"refused":            {"bert-embed", files{"config.json": electra}, Options{Weights: true}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -83,8 +87,10 @@ func TestOnlyTheNeededFilesAreFetched(t *testing.T) {
 			if _, err := read(t.Context(), s, c.options); (err != nil) != (name == "refused") {
 				t.Fatalf("got error %v", err)
 			}
-			if !slices.Contains(s.fetched, "tokenizer.json") {
-				t.Errorf("fetched no tokenizer: %v", s.fetched)
+			for _, needed := range []string{"tokenizer.json", generationFile, "processor_config.json"} {
+				if slices.Contains(repo.Files(), needed) && !slices.Contains(s.fetched, needed) {
+					t.Errorf("fetched no %s: %v", needed, s.fetched)
+				}
 			}
 			weights := slices.DeleteFunc(s.fetched, func(name string) bool { return strings.HasSuffix(name, ".json") || name == "vocab.txt" })
 			if slices.Sort(weights); !slices.Equal(weights, c.want) {
@@ -136,6 +142,9 @@ func TestRefusals(t *testing.T) {
 		"other output":      {"st-new", files{transformer: `{"transformer_task": "fill-mask"}`}, "fill-mask"},
 		"sparse":            {"st-new", files{settings: `{"model_type": "SparseEncoder"}`}, "SparseEncoder"},
 		"default prompt":    {"st-new", files{settings: `{"default_prompt_name": "query"}`}, `default prompt "query"`},
+		"T5 encoder":        {"t5", files{"config.json": t5Encoder}, `builds "t5" only to generate text`},
+		"other generator":   {"t5", files{"config.json": `{"model_type": "bart", "architectures": ["BartForConditionalGeneration"]}`}, "An exported graph cannot generate"},
+		"decoder's head":    {"llama-generate", files{"config.json": `{"model_type": "qwen3", "architectures": ["Qwen3ForSequenceClassification"]}`}, "would drop that head"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := Open(t.Context(), folder(t, c.model, c.files), Options{Weights: true})

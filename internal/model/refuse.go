@@ -22,6 +22,9 @@ func (m *Model) Refuse(reason error) error {
 }
 
 func (m *Model) cure(reason error) string {
+	if c := &m.Config; c.Images || c.savedAs("ForImageClassification") || (c.savedAs(generatingClasses...) && !m.Sentence.HasModules) {
+		return "An exported graph cannot generate text or read images here: docs/models.md lists the architectures that can."
+	}
 	if graphs := m.graphs(); len(graphs) > 0 {
 		return "To run a graph that comes with it, add --onnx and one of: " + strings.Join(graphs, ", ")
 	}

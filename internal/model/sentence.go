@@ -14,7 +14,8 @@ import (
 	"github.com/stoker/stoker/internal/graph"
 )
 
-// Sentence is what the sentence-transformers files say. Without them it is mean pooling and nothing else.
+// Sentence is what the sentence-transformers files say. Without them it is only mean pooling, or for an image,
+// its class token.
 type Sentence struct {
 	// HasModules says that the folder has a modules.json.
 	HasModules   bool

@@ -17,8 +17,9 @@ var classify = definition{
 	head:    graph.Sequence,
 	suits:   func(m *model.Model) bool { return m.Config.Head == graph.Sequence },
 	flags:   append([]string{"--pair-column", "--top-k", "--raw-scores"}, textFlags...),
-	prepare: prepareText,
-	bind:    bindClassify,
+	images:  true,
+	prepare: prepareInput,
+	load:    onePass(bindClassify),
 }
 
 func bindClassify(_ context.Context, m *model.Model, r *runner) (reader, error) {

@@ -20,8 +20,9 @@ var embed = definition{
 		return m.Config.Head == graph.Embedding || (m.Sentence.HasModules && !m.Sentence.CrossEncoder)
 	},
 	flags:   append([]string{"--[no-]normalize", "--dimensions"}, textFlags...),
+	images:  true,
 	prepare: prepareEmbed,
-	bind:    bindEmbed,
+	load:    onePass(bindEmbed),
 }
 
 // The names that exports give to vectors, which are never logits. BERT's pooler_output is no sentence embedding either.
@@ -38,7 +39,7 @@ func prepareEmbed(j *job) (prepareFunc, error) {
 			return nil, err
 		}
 	}
-	return prepareText(j)
+	return prepareInput(j)
 }
 
 func (j *job) checkDimensions(width int) error {
@@ -70,7 +71,7 @@ func bindEmbed(ctx context.Context, m *model.Model, r *runner) (reader, error) {
 		return nil, err
 	}
 	r.use(vectors)
-	r.meanPooledByDefault = !m.Sentence.HasModules && (!r.exported || vectors.perToken())
+	r.meanPooledByDefault = !m.Sentence.HasModules && !m.Config.Images && (!r.exported || vectors.perToken())
 	width, vectorOf := vectors.width(), func(row row) ([]float32, error) { return row.floats(vectors, row.from) }
 	if vectors.perToken() {
 		if vectorOf, err = newPooler(ctx, m, r, vectors); err != nil {

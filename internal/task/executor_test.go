@@ -25,27 +25,38 @@ func TestModelsThatWouldBeWrongAreRefused(t *testing.T) {
 		setup
 		want []string
 	}{
-		"unknown task":     {setup{source: "bert-embed", task: "summarize"}, []string{"classify, embed, ner, raw, rerank"}},
-		"no head":          {setup{source: "bert-embed", task: "classify"}, []string{"no trained head", "BertModel"}},
-		"the other head":   {setup{source: "bert-classify", task: "ner"}, []string{"no trained head"}},
-		"no head, no name": {setup{source: "bert-embed", task: "ner", edits: config(object{"architectures": nil})}, []string{"no trained head"}},
-		"dropped head":     {setup{source: "bert-classify", task: "embed"}, []string{"classifier", "leave out --task"}},
-		"undeclared head":  {setup{source: "bert-ner", edits: config(object{"architectures": []string{"BertModel"}})}, []string{"classifier", "Export it to ONNX from PyTorch"}},
-		"unnamed head":     {setup{source: "bert-ner", edits: config(object{"architectures": nil})}, []string{"--task ner"}},
-		"other width":      {setup{source: "st-old", onnx: testenv.Tiny("onnx-odd/pooled.onnx")}, []string{"modules.json makes 12 values"}},
-		"raw, no graph":    {setup{source: "bert-embed", task: "raw"}, []string{"needs an ONNX graph", "optimum-cli"}},
-		"rerank of three":  {setup{source: "bert-classify", task: "rerank"}, []string{"3 labels", "--task classify"}},
-		"own activation":   {setup{source: "st-new-cross", edits: edits{"config_sentence_transformers.json": object{"activation_fn": "mine.Sigmoid"}}}, []string{"mine.Sigmoid"}},
-		"fixed shape":      {odd("fixed", ""), []string{"trial input", "dynamic"}},
-		"unknown input":    {odd("pixels", ""), []string{`"pixel_values"`}},
-		"scalar output":    {odd("loss", ""), []string{"loss", "first axis"}},
-		"logits to embed":  {setup{source: "onnx-custom-head", task: "embed"}, []string{"logits float32[rows, 4]", "raw"}},
-		"tags to embed":    {setup{source: "onnx-ner", task: "embed"}, []string{"logits float32[rows, length, 5]"}},
-		"vectors to label": {setup{source: "onnx-embed", task: "classify"}, []string{"needs logits"}},
-		"vectors to tag":   {setup{source: "onnx-embed", task: "ner"}, []string{"needs logits"}},
-		"too few labels":   {setup{source: "onnx-classify", edits: config(object{"id2label": object{"0": "a", "1": "b"}})}, []string{"2 labels", "id2label"}},
-		"other precision":  {setup{source: "onnx-classify", precision: "int8"}, []string{"as it was exported, in fp32"}},
-		"unknown pooling":  {setup{source: "st-new", onnx: testenv.Tiny("onnx-embed/onnx/model.onnx"), edits: edits{"1_Pooling/config.json": object{"pooling_mode": "median"}}}, []string{"median", "sentence_embedding"}},
+		"unknown task":       {setup{source: "bert-embed", task: "summarize"}, []string{"classify, embed, generate, ner, raw, rerank"}},
+		"no head":            {setup{source: "bert-embed", task: "classify"}, []string{"no trained head", "BertModel"}},
+		"the other head":     {setup{source: "bert-classify", task: "ner"}, []string{"no trained head"}},
+		"no head, no name":   {setup{source: "bert-embed", task: "ner", edits: config(object{"architectures": nil})}, []string{"no trained head"}},
+		"dropped head":       {setup{source: "bert-classify", task: "embed"}, []string{"classifier", "leave out --task"}},
+		"undeclared head":    {setup{source: "bert-ner", edits: config(object{"architectures": []string{"BertModel"}})}, []string{"classifier", "Export it to ONNX from PyTorch"}},
+		"unnamed head":       {setup{source: "bert-ner", edits: config(object{"architectures": nil})}, []string{"--task ner"}},
+		"other width":        {setup{source: "st-old", onnx: testenv.Tiny("onnx-odd/pooled.onnx")}, []string{"modules.json makes 12 values"}},
+		"raw, no graph":      {setup{source: "bert-embed", task: "raw"}, []string{"needs an ONNX graph", "optimum-cli"}},
+		"rerank of three":    {setup{source: "bert-classify", task: "rerank"}, []string{"3 labels", "--task classify"}},
+		"own activation":     {setup{source: "st-new-cross", edits: edits{"config_sentence_transformers.json": object{"activation_fn": "mine.Sigmoid"}}}, []string{"mine.Sigmoid"}},
+		"fixed shape":        {odd("fixed", ""), []string{"trial input", "dynamic"}},
+		"unknown input":      {odd("pixels", ""), []string{`"pixel_values"`}},
+		"scalar output":      {odd("loss", ""), []string{"loss", "first axis"}},
+		"logits to embed":    {setup{source: "onnx-custom-head", task: "embed"}, []string{"logits float32[rows, 4]", "raw"}},
+		"tags to embed":      {setup{source: "onnx-ner", task: "embed"}, []string{"logits float32[rows, length, 5]"}},
+		"vectors to label":   {setup{source: "onnx-embed", task: "classify"}, []string{"needs logits"}},
+		"vectors to tag":     {setup{source: "onnx-embed", task: "ner"}, []string{"needs logits"}},
+		"too few labels":     {setup{source: "onnx-classify", edits: config(object{"id2label": object{"0": "a", "1": "b"}})}, []string{"2 labels", "id2label"}},
+		"other precision":    {setup{source: "onnx-classify", precision: "int8"}, []string{"as it was exported, in fp32"}},
+		"BERT to generate":   {setup{source: "bert-embed", task: "generate"}, []string{"cannot generate text", `"bert"`}},
+		"T5 to embed":        {setup{source: "t5", task: "embed"}, []string{"can only generate text"}},
+		"export to generate": {setup{source: "onnx-embed", task: "generate"}, []string{"without --onnx"}},
+		"export of images":   {setup{source: "vit-embed", onnx: testenv.Tiny("onnx-odd/pixels.onnx")}, []string{"without --onnx"}},
+		"images to tag":      {setup{source: "vit-classify", task: "ner"}, []string{"reads images", "--task ner reads only text"}},
+		"no image head":      {setup{source: "dinov2-embed", task: "classify"}, []string{"no trained head"}},
+		"captions to embed":  {setup{source: "paligemma", task: "embed"}, []string{"can only generate text"}},
+		"unknown template":   {setup{source: "llama-generate", edits: edits{"chat_template.jinja": "{{ messages }}"}}, []string{"chat template", "--template"}},
+		"odd stopping":       {setup{source: "t5", edits: edits{generationFile: object{"early_stopping": "soon"}}}, []string{generationFile, `not "soon"`}},
+		"odd beams":          {setup{source: "t5", edits: edits{argsFile: object{"num_beams": "4"}}}, []string{argsFile, "num_beams"}},
+		"unknown token":      {setup{source: "t5", edits: edits{generationFile: object{"forced_bos_token_id": 9999}}}, []string{"forced_bos_token_id", "9999"}},
+		"unknown pooling":    {setup{source: "st-new", onnx: testenv.Tiny("onnx-embed/onnx/model.onnx"), edits: edits{"1_Pooling/config.json": object{"pooling_mode": "median"}}}, []string{"median", "sentence_embedding"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := c.try(t)
@@ -62,6 +73,9 @@ func TestWarnings(t *testing.T) {
 		{setup{source: "bert-embed"}, "mean-pooled"},
 		{setup{source: "onnx-embed"}, "mean-pooled"},
 		{odd("unmasked", "rerank"), "padding changes"},
+		{setup{source: "t5", edits: edits{generationFile: object{"do_sample": true}}}, "never samples"},
+		{setup{source: "t5"}, ""},
+		{setup{source: "dinov2-embed"}, ""},
 		{setup{source: "st-old"}, ""},
 		{odd("loss", "rerank"), ""},
 		{odd("pooled", "embed"), ""},
@@ -158,7 +172,7 @@ func TestConcurrentRunsKeepTheirOwnAnswers(t *testing.T) {
 }
 
 func TestAnyValidBatchGivesOutcomesOrAnError(t *testing.T) {
-	for _, s := range []setup{{source: "st-new"}, {source: "bert-classify"}, {source: "bert-ner"}, {source: "onnx-embed"}, odd("shapes", "")} {
+	for _, s := range []setup{{source: "st-new"}, {source: "bert-classify"}, {source: "bert-ner"}, {source: "onnx-embed"}, odd("shapes", ""), {source: "t5"}, {source: "llama-generate", edits: edits{generationFile: object{"max_new_tokens": 2}}}} {
 		l := s.load(t)
 		rapid.Check(t, func(r *rapid.T) {
 			rows, width := rapid.IntRange(0, 3).Draw(r, "rows"), rapid.IntRange(0, 3).Draw(r, "width")

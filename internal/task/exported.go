@@ -25,7 +25,7 @@ func (r *runner) loadExported(ctx context.Context, p *Preparer, config Config, o
 		return fmt.Errorf("%s runs as it was exported, in %s: leave out --precision %s, or name another graph with --onnx",
 			file.Path, file.Precision, config.Precision)
 	}
-	r.exported, r.file, r.precision = true, file.Path, file.Precision
+	r.exported, r.file, r.precision, r.pad = true, file.Path, file.Precision, max(0, p.tokenizer.PadID())
 	if err := r.declareInputs(file); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package task
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -20,26 +19,31 @@ type tokens struct {
 	prompt int
 }
 
-func tokensOf(slice *messages.Batch) (*tokens, *messages.Input, error) {
-	ids := &slice.Inputs[0]
+// tokensOf reads a batch's sequences.
+func tokensOf(inputs []messages.Input) (*tokens, error) {
+	ids := &inputs[0]
 	shape := ids.Tensor.Shape
 	if ids.Name != graph.InputIDs || ids.Tensor.DType != messages.Int32 || len(shape) != 2 || len(ids.Tensor.Data) == 0 {
-		return nil, nil, fmt.Errorf("a batch must begin with %s, int32 of rank 2", graph.InputIDs)
+		return nil, fmt.Errorf("%w: a batch must begin with %s, int32 of rank 2", messages.ErrMalformed, graph.InputIDs)
 	}
 	in := &tokens{ids: messages.Elements[int32](ids.Tensor), width: shape[1], lengths: ids.Lengths}
 	if len(in.lengths) == 0 {
 		in.lengths = slices.Repeat(shape[1:], shape[0])
 	}
-	if slices.Min(in.lengths) == 0 || len(slices.Compact(slices.Clone(ids.RowSplits))) < len(ids.RowSplits) {
-		return nil, nil, errors.New("a row has no tokens")
+	if slices.Min(in.lengths) == 0 || hasEmptyRow(ids) {
+		return nil, fmt.Errorf("%w: a row has no tokens", messages.ErrMalformed)
 	}
-	for _, other := range slice.Inputs[1:] {
+	for _, other := range inputs[1:] {
 		if other.Name != graph.TokenTypeIDs || other.Tensor.DType != messages.Int32 || !slices.Equal(other.Tensor.Shape, shape) {
-			return nil, nil, fmt.Errorf("only %s, of the same type and shape, can follow %s", graph.TokenTypeIDs, graph.InputIDs)
+			return nil, fmt.Errorf("%w: only %s, of the same type and shape, can follow %s", messages.ErrMalformed, graph.TokenTypeIDs, graph.InputIDs)
 		}
 		in.types = messages.Elements[int32](other.Tensor)
 	}
-	return in, ids, nil
+	return in, nil
+}
+
+func hasEmptyRow(in *messages.Input) bool {
+	return len(slices.Compact(slices.Clone(in.RowSplits))) < len(in.RowSplits)
 }
 
 func (t *tokens) entries(from, to int) *tokens {
@@ -90,7 +94,7 @@ var features = map[string]feature{
 
 // inputIDs pads with the model's own id, from which an exported graph may work out its mask or positions.
 func inputIDs(r *runner, t *tokens) []int32 {
-	if r.pad == 0 || !r.exported {
+	if r.pad == 0 {
 		return t.ids
 	}
 	ids := slices.Clone(t.ids)

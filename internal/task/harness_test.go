@@ -27,7 +27,7 @@ type setup struct {
 	edits                         edits
 }
 
-// edits change a copy of a tiny model's JSON files: an object is merged in, and anything else replaces the file.
+// edits change a copy of a tiny model's files: an object is merged in, nil removes the file, and anything else replaces it.
 type edits = map[string]any
 
 type object = map[string]any
@@ -66,6 +66,14 @@ func copyOf(t testing.TB, name string, changes edits) string {
 	check(t, os.CopyFS(dir, os.DirFS(testenv.Tiny(name))))
 	for file, content := range changes {
 		path := filepath.Join(dir, file)
+		switch content := content.(type) {
+		case nil:
+			check(t, os.Remove(path))
+			continue
+		case string:
+			check(t, os.WriteFile(path, []byte(content), 0o644))
+			continue
+		}
 		if settings, ok := content.(object); ok {
 			merged := object{}
 			if data, err := os.ReadFile(path); err == nil {
@@ -115,20 +123,17 @@ func (s setup) load(t testing.TB) loaded {
 type job struct {
 	messages.Options
 	texts, pairs []string
+	images       [][]byte
 	budget       int
 }
 
 // batches prepares the rows, and fills in the outcomes of those that fail.
 func (l loaded) batches(t testing.TB, j job) ([]*messages.Batch, []messages.Outcome) {
-	prepare := must(l.For(j.Options, batch.Parts{Text: true, Pair: j.pairs != nil}))(t)
-	header, outcomes := messages.Header{Options: j.Options}, make([]messages.Outcome, len(j.texts))
+	prepare := must(l.For(j.Options, batch.Parts{Text: j.texts != nil, Pair: j.pairs != nil, Image: j.images != nil}))(t)
+	header, outcomes := messages.Header{Options: j.Options}, make([]messages.Outcome, max(len(j.texts), len(j.images)))
 	var rows []batch.Row
-	for i, text := range j.texts {
-		pair := ""
-		if j.pairs != nil {
-			pair = j.pairs[i]
-		}
-		row, err := prepare(batch.Source{Text: text, Pair: pair})
+	for i := range outcomes {
+		row, err := prepare(batch.SourceAt(i, j.texts, j.pairs, j.images))
 		if err != nil {
 			outcomes[i].Error = err.Error()
 			continue

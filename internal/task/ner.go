@@ -19,7 +19,7 @@ var ner = definition{
 	suits:   func(m *model.Model) bool { return m.Config.Head == graph.Token },
 	flags:   []string{"--aggregation", "--stride"},
 	prepare: prepareNER,
-	bind:    bindNER,
+	load:    onePass(bindNER),
 }
 
 // A wordScorer turns the scores of a word's tokens, [tokens, labels], into the word's.

@@ -1,6 +1,8 @@
 package task_test
 
 import (
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,6 +35,9 @@ func TestTaskIsReadFromTheModel(t *testing.T) {
 		{"bert-classify", nil, "classify"}, {"bert-rerank", nil, "classify"}, {"st-old-nli", nil, "classify"},
 		{"st-old-cross", nil, "rerank"}, {"st-new-cross", nil, "rerank"}, {"bert-ner", nil, "ner"},
 		{"onnx-embed", nil, "embed"}, {"onnx-ner", nil, "ner"}, {"onnx-ner", saved("XLMRobertaForQuestionAnswering"), "raw"},
+		{"t5", nil, "generate"}, {"t5", saved("T5WithLMHeadModel"), "generate"}, {"llama-generate", nil, "generate"}, {"smolvlm", nil, "generate"},
+		{"qwen3-embed", saved("Qwen3ForCausalLM"), "embed"}, {"vit-classify", nil, "classify"}, {"dinov2-embed", nil, "embed"},
+		{"onnx-embed", edits{"config.json": object{"model_type": "t5", "architectures": []string{"T5ForConditionalGeneration"}}}, "raw"},
 	} {
 		if got := preparer(t, c.model, c.edits).Task(); got != c.want {
 			t.Errorf("%s %v: task %s, want %s", c.model, c.edits, got, c.want)
@@ -62,12 +67,20 @@ func TestBadOptionsRefuseTheJob(t *testing.T) {
 		{"bert-embed", options{Long: "split"}, false, "--long is truncate or error"},
 		{"roberta-embed", options{MaxLength: 129}, false, "more than the 128 positions"},
 		{"roberta-classify", options{MaxLength: 4}, true, "no room for text"},
-		{"bert-embed", options{MaxLength: -1}, false, "--max-length -1"},
+		{"bert-embed", options{MaxLength: -1}, false, "--max-length cannot be negative"},
 		{"bert-embed", options{Dimensions: 17}, false, "more than the 16"},
 		{"st-old", options{Dimensions: 13}, false, "more than the 12"},
 		{"st-old", options{PromptName: "qeury"}, false, "passage, query"},
 		{"st-old", options{PromptName: "query", Prefix: "q"}, false, "give one of them"},
 		{"bert-embed", options{PromptName: "query"}, false, "names no prompts"},
+		{"t5", options{}, true, "--pair-column does not apply to generate"},
+		{"t5", options{Strip: "("}, false, "--strip needs a regular expression"},
+		{"t5", options{NumBeams: 17}, false, "--num-beams 17 is more than the limit of 16"},
+		{"t5", options{MaxNewTokens: 8193}, false, "more than the limit of 8192"},
+		{"t5", options{MinNewTokens: new(8193)}, false, "more than the 8192 that an output can have"},
+		{"llama-generate", options{Long: "truncate"}, false, "--long truncate does not apply"},
+		{"llama-generate", options{MaxLength: 10}, false, "longer than the limit of 10 tokens"},
+		{"llama-generate", options{Prefix: "<|im_end|>"}, false, "holds <|im_end|>"},
 	} {
 		_, err := preparer(t, c.model, nil).For(c.options, batch.Parts{Text: true, Pair: c.pairs})
 		wantError(t, err, c.want)
@@ -108,8 +121,10 @@ func TestLongErrorFailsOnlyTheLongRow(t *testing.T) {
 
 func TestFingerprintsTellModelsApart(t *testing.T) {
 	fingerprint := func(s setup) string { return s.load(t).ModelFingerprint() }
-	if fingerprint(setup{source: "st-new"}) != fingerprint(setup{source: copyOf(t, "st-new", nil)}) {
-		t.Error("a copy of a model has another fingerprint")
+	for _, name := range []string{"st-new", "t5-simpletransformers", "llama-generate", "qwen2-vl"} {
+		if fingerprint(setup{source: name}) != fingerprint(setup{source: copyOf(t, name, nil)}) {
+			t.Errorf("a copy of %s has another fingerprint", name)
+		}
 	}
 	config, settings := "config.json", "config_sentence_transformers.json"
 	seen := map[string]setup{}
@@ -126,6 +141,16 @@ func TestFingerprintsTellModelsApart(t *testing.T) {
 		{source: "onnx-rerank"},
 		{source: "onnx-rerank", edits: edits{config: object{"id2label": object{"0": "good"}}}},
 		{source: "onnx-rerank", edits: edits{config: object{"problem_type": "regression"}}},
+		{source: "t5"},
+		{source: "t5", edits: edits{generationFile: object{"num_beams": 2}}},
+		{source: "t5", edits: edits{generationFile: object{"bad_words_ids": [][]int{{5}}}}},
+		{source: "t5", edits: edits{argsFile: object{}}},
+		{source: "t5", edits: edits{argsFile: object{"length_penalty": 2}}},
+		{source: "t5", edits: edits{argsFile: object{"max_seq_length": 9}}},
+		{source: "llama-generate"},
+		{source: "llama-generate", edits: edits{"chat_template.jinja": nil}},
+		{source: "vit-embed"},
+		{source: "vit-embed", edits: edits{"preprocessor_config.json": object{"resample": 1}}},
 		{source: "onnx-custom-head"},
 		{source: "onnx-custom-head", onnx: "model_fp16.onnx"},
 	} {
@@ -134,5 +159,52 @@ func TestFingerprintsTellModelsApart(t *testing.T) {
 			t.Errorf("%+v and %+v have the same fingerprint", s, other)
 		}
 		seen[got] = s
+	}
+}
+
+// An option that is added to the messages fails here until a task either follows it or refuses it.
+func TestEveryOptionIsFollowedOrRefused(t *testing.T) {
+	text := []string{"MaxLength", "Prefix", "PromptName", "Long"}
+	decoding := []string{"MaxLength", "Prefix", "Long", "MaxNewTokens", "MinNewTokens", "NumBeams", "LengthPenalty", "RepetitionPenalty", "NoRepeatNGramSize", "Strip"}
+	for name, followed := range map[string][]string{
+		"bert-embed": append(text, "Normalize", "Dimensions"), "bert-classify": append(text, "TopK", "RawScores"),
+		"st-new-cross": append(text, "RawScores"), "bert-ner": {"MaxLength", "Aggregation", "Stride"}, "onnx-custom-head": text,
+		"vit-embed": {"Normalize", "Dimensions"}, "vit-classify": {"TopK", "RawScores"},
+		"t5": decoding, "paligemma": decoding, "qwen2-vl": append(decoding, "MaxPixels", "MinPixels"),
+	} {
+		p := preparer(t, name, nil)
+		images := slices.Contains([]string{"vit-embed", "vit-classify", "paligemma", "qwen2-vl"}, name)
+		parts := batch.Parts{Text: !strings.HasPrefix(name, "vit"), Pair: p.Task() == "rerank", Image: images}
+		for i := range reflect.TypeFor[options]().NumField() {
+			var opts options
+			field := reflect.ValueOf(&opts).Elem().Field(i)
+			switch field.Kind() {
+			case reflect.Pointer:
+				field.Set(reflect.New(field.Type().Elem()))
+			case reflect.String:
+				field.SetString("error")
+			case reflect.Bool:
+				field.SetBool(true)
+			default:
+				field.SetInt(1)
+			}
+			_, err := p.For(opts, parts)
+			option := reflect.TypeFor[options]().Field(i).Name
+			if refused := err != nil && strings.Contains(err.Error(), " apply to "); refused == slices.Contains(followed, option) {
+				t.Errorf("%s with %s: got error %v", name, option, err)
+			}
+		}
+	}
+}
+
+func TestProbeRuns(t *testing.T) {
+	for _, name := range []string{"bert-ner", "st-new-cross", "onnx-embed", "t5", "llama-generate", "vit-classify", "paligemma", "llava-next", "qwen2-vl", "smolvlm"} {
+		l := setup{source: name}.load(t)
+		opts, row, err := l.Probe()
+		check(t, err)
+		probe := batch.Cut(messages.Header{Options: opts, Rows: []int64{0}}, []batch.Row{row}, 1)[0]
+		if got := must(l.Run(t.Context(), probe))(t); got[0].Error != "" || len(got[0].Values) == 0 {
+			t.Errorf("%s: got %+v", name, got)
+		}
 	}
 }

@@ -12,8 +12,8 @@ var raw = definition{
 	name:    "raw",
 	suits:   func(*model.Model) bool { return true },
 	flags:   append([]string{"--pair-column"}, textFlags...),
-	prepare: prepareText,
-	bind:    bindRaw,
+	prepare: prepareInput,
+	load:    onePass(bindRaw),
 }
 
 func bindRaw(_ context.Context, _ *model.Model, r *runner) (reader, error) {

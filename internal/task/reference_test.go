@@ -28,11 +28,12 @@ type recorded struct {
 }
 
 type recordedRow struct {
-	Embedding []byte
-	Label     string
-	Score     *float32
-	Scores    []messages.Score
-	Entities  *[][4]any
+	Embedding      []byte
+	Label          string
+	Score          *float32
+	Scores         []messages.Score
+	Entities       *[][4]any
+	Output, Finish string
 }
 
 func recordedCases(t *testing.T, name string) []recorded {
@@ -58,6 +59,9 @@ func (r recordedRow) outcome(text string) messages.Outcome {
 	}
 	if r.Label != "" {
 		values = append(values, messages.Value{Text: r.Label})
+	}
+	if r.Finish != "" {
+		values = append(values, messages.Value{Text: r.Output}, messages.Value{Text: r.Finish})
 	}
 	if r.Score != nil {
 		values = append(values, messages.Value{Number: *r.Score})

@@ -18,8 +18,8 @@ var rerank = definition{
 	},
 	flags:     append([]string{"--pair-column", "--raw-scores"}, textFlags...),
 	needsPair: true,
-	prepare:   prepareText,
-	bind:      bindRerank,
+	prepare:   prepareInput,
+	load:      onePass(bindRerank),
 }
 
 func bindRerank(_ context.Context, m *model.Model, r *runner) (reader, error) {

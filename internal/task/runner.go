@@ -13,9 +13,9 @@ import (
 
 // A runner feeds one graph, built or exported, and checks what comes back.
 type runner struct {
-	session                      Session
-	file, fingerprint, precision string
-	exported                     bool
+	loadedGraph
+	session  Session
+	exported bool
 
 	inputs             []input
 	outputs            []*output
@@ -116,33 +116,44 @@ func (r *runner) run(ctx context.Context, in *tokens, windowed bool) ([]messages
 	if windowed {
 		step = max(1, r.windowTokens/in.width)
 	}
-	outputs := make([]messages.Tensor, len(r.outputs)+1)
+	outputs := r.newOutputs()
 	for from := 0; from < count; from += step {
 		part := in.entries(from, min(from+step, count))
-		results, err := r.session.Run(ctx, r.feed(part))
-		if err != nil {
-			return nil, fmt.Errorf("running the model: %w", err)
-		}
-		for _, o := range r.outputs {
-			if o.slot == 0 {
-				continue
-			}
-			got, want := results[o.name], append([]int{len(part.lengths)}, o.sized(in.width)...)
-			if got.DType != o.dtype || !slices.Equal(got.Shape, want) {
-				return nil, fmt.Errorf("the graph's output %s is %s%v, where %s%v was expected", o.name, got.DType, got.Shape, o.dtype, want)
-			}
-			if all := &outputs[o.slot]; from == 0 {
-				*all = got
-			} else {
-				all.Data = append(all.Data, got.Data...)
-			}
+		if err := r.runInto(ctx, outputs, r.feed(part), len(part.lengths), in.width); err != nil {
+			return nil, err
 		}
 	}
 	return outputs, nil
 }
 
+func (r *runner) newOutputs() []messages.Tensor { return make([]messages.Tensor, len(r.outputs)+1) }
+
+// runInto runs the graph once, over that many entries of that length, and appends to the outputs in use.
+func (r *runner) runInto(ctx context.Context, outputs []messages.Tensor, feed map[string]messages.Tensor, entries, length int) error {
+	results, err := r.session.Run(ctx, feed)
+	if err != nil {
+		return fmt.Errorf("running the model: %w", err)
+	}
+	for _, o := range r.outputs {
+		if o.slot == 0 {
+			continue
+		}
+		got, want := results[o.name], append([]int{entries}, o.sized(length)...)
+		if got.DType != o.dtype || !slices.Equal(got.Shape, want) {
+			return fmt.Errorf("the graph's output %s is %s%v, where %s%v was expected", o.name, got.DType, got.Shape, o.dtype, want)
+		}
+		if all := &outputs[o.slot]; all.Shape == nil {
+			*all = got
+		} else {
+			all.Data, all.Shape[0] = append(all.Data, got.Data...), all.Shape[0]+entries
+		}
+	}
+	return nil
+}
+
 // A row is one row's share of a slice's outputs: the entries from one index up to another.
 type row struct {
+	// in is nil for a model that reads no text.
 	in       *tokens
 	outputs  []messages.Tensor
 	from, to int
@@ -153,9 +164,9 @@ var errNotFinite = errors.New("the model's result has a NaN or an infinity; if i
 
 // padded is an entry's part of an output, with its padding.
 func (r row) padded(o *output, entry int) []byte {
-	data := r.outputs[o.slot].Data
-	size := len(data) / len(r.in.lengths)
-	return data[entry*size:][:size:size]
+	all := &r.outputs[o.slot]
+	size := len(all.Data) / all.Shape[0]
+	return all.Data[entry*size:][:size:size]
 }
 
 // floats is an entry's part of a per-row or per-token output, without padding.

@@ -22,6 +22,7 @@ var tasks = []*definition{
 	&classify,
 	&ner,
 	&embed,
+	&generate,
 	&raw,
 }
 
@@ -31,22 +32,28 @@ type definition struct {
 	head graph.Head
 	// suits says whether the model's own files ask for this task.
 	suits func(m *model.Model) bool
-	// flags are the job's flags that apply, beside --max-length.
+	// flags are the job's flags that apply, beside --max-length and those that size an image.
 	flags     []string
 	needsPair bool
+	// images says that the task can serve a model that reads images.
+	images bool
 	// prepare makes the first half for a job.
 	prepare func(j *job) (prepareFunc, error)
-	// bind picks the outputs to read, at start-up.
-	bind func(ctx context.Context, m *model.Model, r *runner) (reader, error)
+	// load makes the second half, at start-up.
+	load loadFunc
 }
 
 type prepareFunc = func(batch.Source) (batch.Row, error)
 
-// A reader makes the second half for a job.
-type reader func(j *job) ([]messages.Column, decodeFunc, error)
+type loadFunc = func(ctx context.Context, p *Preparer, config Config, open OpenFunc) (computer, loadedGraph, error)
 
-// A decodeFunc fills one value for each column. It may keep or change the row's outputs. One goroutine calls it.
-type decodeFunc func(r row, values []messages.Value) error
+// A computer is a task's second half, loaded on a device. It is safe for concurrent use.
+type computer interface {
+	// columns refuses a job that only a worker can see to be impossible.
+	columns(j *job) ([]messages.Column, error)
+	// compute is given at least one row, in a batch that is valid as a message but may come from anyone.
+	compute(ctx context.Context, j *job, slice *messages.Batch) ([]messages.Outcome, error)
+}
 
 func find(m *model.Model, name string) (*definition, error) {
 	i := slices.IndexFunc(tasks, func(d *definition) bool { return d.name == name || (name == "" && d.suits(m)) })
@@ -58,15 +65,25 @@ func find(m *model.Model, name string) (*definition, error) {
 		slices.Sort(names)
 		return nil, fmt.Errorf("there is no task %q: --task is one of %s", name, strings.Join(names, ", "))
 	}
-	d := tasks[i]
+	d, c := tasks[i], &m.Config
+	generates := d.head == graph.Generation
 	switch {
+	case m.ONNX != "" && (generates || c.Images):
+		return nil, fmt.Errorf("%s is an exported graph, and stoker generates text or reads images only with graphs that it builds: "+
+			"use a model that has model.safetensors or pytorch_model.bin, without --onnx", m.ONNX)
 	case m.ONNX != "":
+	case c.Images && !d.images:
+		return nil, fmt.Errorf("%s reads images, and --task %s reads only text: leave out --task", m.Source, d.name)
 	case d.head == "":
 		return nil, m.Refuse(fmt.Errorf("--task %s needs an ONNX graph, and none was named by --onnx", d.name))
-	case d.head != graph.Embedding && d.head != m.Config.Head && m.Config.Class != "":
+	case generates && !c.Builds(graph.Generation):
+		return nil, fmt.Errorf("%s cannot generate text, since its architecture is %q: leave out --task", m.Source, c.Type)
+	case !generates && !c.Builds(graph.Embedding):
+		return nil, fmt.Errorf("%s can only generate text: leave out --task %s", m.Source, d.name)
+	case d.head != graph.Embedding && d.head != c.Head && c.Class != "":
 		// Checked by class, since BERT's two classifiers have the same tensors.
 		return nil, fmt.Errorf("%s has no trained head for --task %s: it was saved as %s. Leave out --task, or use a model fine-tuned for %s",
-			m.Source, d.name, m.Config.Class, d.head)
+			m.Source, d.name, c.Class, d.head)
 	}
 	return d, nil
 }
