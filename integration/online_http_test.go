@@ -190,7 +190,6 @@ func TestOneGatewayServesEveryModelInEachAPI(t *testing.T) {
 		a.expect("/embed", `{"inputs":[]}`, 400, `"error_type":"Empty"`)
 		a.expect("/embed", `{"inputs":`, 400, "not valid JSON")
 		a.expect("/predict", `{"inputs":["a","b","c"]}`, 422, "a pair")
-		a.expect("/predict", `{"inputs":"a","raw_scores":true}`, 422, "raw_scores")
 		a.expect("/models/distilbert-ner/embed", `{"inputs":"a"}`, 424, `"error_type":"Backend"`)
 		a.expect("/models/other/health", "", 503, `"error_type":"Unhealthy"`)
 		api{t, address, ""}.expect("/health", "", 200)

@@ -12,8 +12,6 @@ type Description struct {
 	// Labels are in the order of the model's outputs.
 	Labels  []string `json:"labels,omitempty"`
 	Pooling []string `json:"pooling,omitempty"`
-	// Activation is what a reranker applies to its logit, by torch's name: Sigmoid, Identity and so on.
-	Activation string `json:"activation,omitempty"`
 	// Images says that the model reads images.
 	Images bool `json:"images,omitempty"`
 	// SliceTokens is the most tokens that are merged into one run of the model, and MaxRequests the

@@ -56,6 +56,10 @@ def refusal(kind: type[Exception], call: Callable[[], object]) -> str:
     return ""
 
 
+def post(path: str, **body: Any) -> Any:
+    return httpx.post(GATEWAY + path, json=body, headers={"Authorization": f"Bearer {KEY}"}).raise_for_status().json()
+
+
 def folder(model: str) -> str:
     """Where the fleet has put the model's files."""
     return str(Path(hf_hub_download(model, "config.json", local_files_only=True)).parent)
@@ -116,6 +120,7 @@ def check_openai(embedder: SentenceTransformer) -> None:
     )
     check("openai, token arrays", "token ids" in refusal(openai.BadRequestError, lambda: embed([[1, 2]])))
     check("openai, no worker", "no worker" in refusal(openai.InternalServerError, lambda: embed(model="other")))
+    check("openai, a large body", "--max-body" in refusal(openai.APIStatusError, lambda: embed("a " * 5_000_000)))
     stranger = client.with_options(api_key="wrong")
     check("openai, wrong key", refusal(openai.AuthenticationError, stranger.models.list))
 
@@ -124,15 +129,21 @@ def check_hugging_face(embedder: SentenceTransformer) -> None:
     def client(path: str) -> InferenceClient:
         return InferenceClient(GATEWAY + path, api_key=KEY, provider="hf-inference")
 
+    pooled = SentenceTransformer(modules=[embedder[0], embedder[1]]).encode(TEXTS)
     for path in ["/embed", "/models/all-minilm-l6-v2"]:
-        vectors = client(path).feature_extraction(TEXTS, normalize=True, truncate=True)
-        check(f"feature_extraction at {path}", close(vectors, embedder.encode(TEXTS)))
+        check(f"feature_extraction at {path}", close(client(path).feature_extraction(TEXTS), embedder.encode(TEXTS)))
+        vectors = client(path).feature_extraction(TEXTS, normalize=False)
+        check("feature_extraction, not normalized", close(vectors, pooled))
     served = client("/models/all-minilm-l6-v2")
     info = served.get_endpoint_info()
     check("get_endpoint_info", (info["model_id"], info["max_input_length"]) == (EMBEDDER, embedder.max_seq_length))
     check("health_check", served.health_check() and not client("/models/other").health_check())
 
-    want: Any = pipeline("text-classification", folder(CLASSIFIER), top_k=None)(TEXTS[1])[0]
+    classifier: Any = pipeline("text-classification", folder(CLASSIFIER), top_k=None)
+    want: Any = classifier(TEXTS[1], function_to_apply="none")[0]
+    logits = [label["score"] for label in post("/predict", inputs=TEXTS[1], raw_scores=True)]
+    check("/predict, raw_scores", close(logits, [label["score"] for label in want]))
+    want = classifier(TEXTS[1])[0]
     labels = client("/models/distilbert-base-uncased-finetuned-sst-2-english").text_classification(TEXTS[1])
     check("text_classification, labels", [label.label for label in labels] == [label["label"] for label in want])
     check("text_classification, scores", close([label.score for label in labels], [label["score"] for label in want]))
@@ -144,11 +155,12 @@ def check_hugging_face(embedder: SentenceTransformer) -> None:
     check("token_classification, scores", close([e.score for e in entities], [e["score"] for e in want]))
 
     query = "Where is Berlin?"
-    want = CrossEncoder(folder(RERANKER)).predict([(query, text) for text in TEXTS], activation_fn=torch.nn.Sigmoid())
-    body, headers = {"query": query, "texts": TEXTS}, {"Authorization": f"Bearer {KEY}"}
-    ranks = httpx.post(f"{GATEWAY}/rerank", json=body, headers=headers).json()
-    check("/rerank, order", [rank["index"] for rank in ranks] == np.argsort(-want).tolist())
-    check("/rerank, scores", close([rank["score"] for rank in ranks], np.sort(want)[::-1]))
+    reranker = CrossEncoder(folder(RERANKER))
+    for raw, activation in [(False, torch.nn.Sigmoid()), (True, torch.nn.Identity())]:
+        want = reranker.predict([(query, text) for text in TEXTS], activation_fn=activation)
+        ranks = post("/rerank", query=query, texts=TEXTS, raw_scores=raw)
+        check("/rerank, order", [rank["index"] for rank in ranks] == np.argsort(-want).tolist())
+        check(f"/rerank, raw_scores={raw}", close([rank["score"] for rank in ranks], np.sort(want)[::-1]))
 
 
 def main() -> None:

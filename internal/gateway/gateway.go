@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -29,8 +28,6 @@ type gateway struct {
 	roster *jetstream.Roster
 	// inFlight has an item for each request whose body or reply is held.
 	inFlight chan struct{}
-	// descriptions has a *messages.Description for each name on the bus that was asked about.
-	descriptions sync.Map
 }
 
 // call is one HTTP request.
@@ -39,6 +36,11 @@ type call struct {
 	*http.Request
 	w    http.ResponseWriter
 	body []byte
+	// named is the model as the caller wrote it.
+	named string
+	// places, if set, has the place in the body of each row that is being asked for.
+	places []int
+	spent  spent
 }
 
 // A handler returns what to send as JSON, or nil if it has answered.
@@ -89,7 +91,7 @@ func (g *gateway) serve(refuse dialect, h func(*call) *problem) http.HandlerFunc
 func (g *gateway) guarded(h handler) func(*call) *problem {
 	return func(c *call) *problem {
 		scheme, key, _ := strings.Cut(c.Header.Get("Authorization"), " ")
-		if g.APIKey != "" && (!strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(key), []byte(g.APIKey)) != 1) {
+		if g.APIKey != "" && (!strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(strings.TrimSpace(key)), []byte(g.APIKey)) != 1) {
 			c.w.Header().Set("WWW-Authenticate", "Bearer")
 			return unauthorized.because("send the gateway's --api-key in the header `Authorization: Bearer KEY`")
 		}
@@ -118,7 +120,7 @@ func (c *call) readBody() *problem {
 	}
 	switch {
 	case c.ContentLength > c.MaxBody, errors.As(err, &overLimit):
-		return tooLarge.because("the body has more than %d bytes (--max-body): send fewer texts", c.MaxBody)
+		return tooLarge.because("the body has more than %d bytes: send less at once, or raise the gateway's --max-body", c.MaxBody)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return slowBody.because("the body did not arrive within %s (--request-timeout)", c.RequestTimeout)
 	case err != nil:
@@ -136,6 +138,14 @@ func (c *call) decode(into any) *problem {
 		return invalid.because("cannot read the body: %v", err)
 	}
 	return nil
+}
+
+// format is the body's. For a request that was refused unread, it is the one that was declared.
+func (c *call) format() messages.Format {
+	if len(c.body) == 0 && strings.Contains(c.Header.Get("Content-Type"), "msgpack") {
+		return messages.Msgpack
+	}
+	return messages.FormatOf(c.body)
 }
 
 func (c *call) sendJSON(status int, response any) {
@@ -167,7 +177,8 @@ func onlyMethod(method string) func(*call) *problem {
 }
 
 func noRoute(c *call) *problem {
-	return notFound.because("there is no route %s: stoker has /v1/embeddings, /v1/models, /v1/infer, /embed, /predict, /rerank, /info and /health", c.URL.Path)
+	return notFound.because("there is no route %s: stoker has /v1/infer for any task, /v1/embeddings and /v1/models; "+
+		"and /embed, /predict, /rerank, /info and /health, which may follow /models/NAME, with a name from /v1/models", c.URL.Path)
 }
 
 // infer is stoker's own route. Its body and its response are those of a request on the bus.
@@ -180,16 +191,14 @@ func infer(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
-	request.Model = ""
 	reply, p := c.ask(worker, *request)
 	if p != nil {
 		return nil, p
 	}
-	format := messages.FormatOf(c.body)
-	data, err := reply.Encode(format)
+	data, err := reply.Encode(c.format())
 	if err != nil {
 		return nil, problemOf(err)
 	}
-	c.send(http.StatusOK, format, data)
+	c.send(http.StatusOK, c.format(), data)
 	return nil, nil
 }

@@ -82,22 +82,30 @@ func (c *call) embedTexts(model string, texts []string, options messages.Options
 }
 
 func listModels(c *call) (any, *problem) {
+	served, p := c.served()
 	data := []object{}
-	for _, worker := range c.served() {
+	for _, worker := range served {
 		data = append(data, modelObject(worker))
 	}
-	return object{"object": "list", "data": data}, nil
+	return object{"object": "list", "data": data}, p
 }
 
 func showModel(c *call) (any, *problem) {
+	served, p := c.served()
+	if p != nil {
+		return nil, p
+	}
 	model := c.PathValue("model")
-	if found := matching(c.served(), model); len(found) > 0 && model != "" {
+	if found := matching(served, model); len(found) > 0 && model != "" {
 		return modelObject(found[0]), nil
 	}
-	return nil, unknownModel.because("no worker serves %q; being served: %s", model, names(c.served())).in("model")
+	return nil, unknownModel.because("no worker serves %q; being served: %s", model, names(served)).in("model")
 }
 
 // modelObject has no time of creation to give, and OpenAI's clients need the key.
 func modelObject(worker messages.Presence) object {
-	return object{"id": worker.Name, "object": "model", "created": 0, "owned_by": "stoker", "source": worker.Model, "task": worker.Task}
+	return object{
+		"id": worker.Name, "object": "model", "created": 0, "owned_by": "stoker",
+		"source": worker.Model, "task": worker.Task, "images": worker.Images,
+	}
 }

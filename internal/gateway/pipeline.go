@@ -13,7 +13,6 @@ func byTask(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
-	c.SetPathValue("model", worker.Name)
 	switch worker.Task {
 	case "embed":
 		return embed(c)
@@ -21,10 +20,13 @@ func byTask(c *call) (any, *problem) {
 		return rerank(c)
 	}
 	var body struct {
+		teiOptions
 		Inputs     json.RawMessage    `json:"inputs"`
+		RawScores  bool               `json:"raw_scores"`
 		Parameters pipelineParameters `json:"parameters"`
 	}
-	if p := c.decode(&body); p != nil {
+	options, p := body.read(c, &body)
+	if p != nil {
 		return nil, p
 	}
 	texts, p := textsOf("inputs", body.Inputs)
@@ -35,7 +37,8 @@ func byTask(c *call) (any, *problem) {
 		if body.Parameters.FunctionToApply != "" {
 			return nil, invalid.because("function_to_apply is not supported: the model's config decides")
 		}
-		return c.score(worker, messages.Request{Texts: texts, Options: messages.Options{TopK: body.Parameters.TopK}}, false)
+		options.TopK, options.RawScores = body.Parameters.TopK, body.RawScores
+		return c.classify(worker, messages.Request{Texts: texts, Options: options})
 	}
 	entities, p := c.findEntities(worker, texts, body.Parameters)
 	if p == nil && body.Inputs[0] == '"' {

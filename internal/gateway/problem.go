@@ -70,7 +70,7 @@ func problemOf(err error) *problem {
 }
 
 func stokerError(c *call, p *problem) {
-	failure, format := messages.Failure{Code: p.kind.code, Message: p.message}, messages.FormatOf(c.body)
+	failure, format := messages.Failure{Code: p.kind.code, Message: p.message}, c.format()
 	c.send(p.kind.status, format, failure.Encode(format))
 }
 

@@ -21,7 +21,7 @@ type Flags struct {
 	HTTP           string        `name:"http" group:"Gateway" placeholder:"ADDR" help:"Serve the HTTP API: a bare port such as 8080 is on loopback, and :8080 on every interface."`
 	APIKey         string        `name:"api-key" group:"Gateway" placeholder:"KEY" help:"Require this bearer token on every route but /health."`
 	MaxBody        int64         `group:"Gateway" default:"2000000" placeholder:"BYTES" help:"The largest body (default: 2000000)."`
-	MaxRows        int           `group:"Gateway" default:"2048" placeholder:"N" help:"The most texts in a request (default and most: 2048)."`
+	MaxRows        int           `group:"Gateway" default:"2048" placeholder:"N" help:"The most rows in a request (default and most: 2048)."`
 	MaxRequests    int           `group:"Gateway" default:"512" placeholder:"N" help:"Answer 429 while this many requests are in flight (default: 512)."`
 	RequestTimeout time.Duration `group:"Gateway" default:"30s" placeholder:"DURATION" help:"Answer 504 after this long (default: 30s)."`
 }
@@ -31,10 +31,21 @@ func (f *Flags) Validate() error {
 	if f.MaxBody <= 0 || f.MaxRequests <= 0 || f.RequestTimeout <= 0 {
 		return errors.New("--max-body, --max-requests and --request-timeout must be more than 0")
 	}
+	if f.APIKey != "" && strings.TrimSpace(f.APIKey) == "" {
+		return errors.New("--api-key is blank: give a key, or leave it out")
+	}
 	if f.MaxRows <= 0 || f.MaxRows > messages.MaxRequestRows {
 		return fmt.Errorf("--max-rows must be from 1 to %d", messages.MaxRequestRows)
 	}
 	return nil
+}
+
+// BodyBytes is the most that the bodies of the requests in flight can take.
+func (f *Flags) BodyBytes() int64 {
+	if f.HTTP == "" {
+		return 0
+	}
+	return int64(f.MaxRequests) * f.MaxBody
 }
 
 // Server is a gateway that has its port.
@@ -58,6 +69,8 @@ func Listen(flags Flags, log *zap.Logger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve --http; give a free port or address, such as 8080 or 127.0.0.1:8080: %w", err)
 	}
+	// A key that was saved in a file ends in a newline, which no header can carry.
+	flags.APIKey = strings.TrimSpace(flags.APIKey)
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() && flags.APIKey == "" {
 		log.Warn("the gateway is open to other machines and asks for no key: set --api-key, or give --http a bare port")
 	}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"encoding/json"
-	"math"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -16,7 +15,6 @@ import (
 type teiOptions struct {
 	Truncate            *bool  `json:"truncate"`
 	TruncationDirection string `json:"truncation_direction"`
-	RawScores           bool   `json:"raw_scores"`
 }
 
 // read decodes the body into one that embeds t, and returns the options that t stands for.
@@ -57,7 +55,8 @@ func embed(c *call) (any, *problem) {
 func predict(c *call) (any, *problem) {
 	var body struct {
 		teiOptions
-		Inputs json.RawMessage `json:"inputs"`
+		Inputs    json.RawMessage `json:"inputs"`
+		RawScores bool            `json:"raw_scores"`
 	}
 	options, p := body.read(c, &body)
 	if p != nil {
@@ -73,21 +72,23 @@ func predict(c *call) (any, *problem) {
 	}
 	// A request is all pairs or has none, and this batch may mix them.
 	predictions := make([][]messages.Score, len(rows))
+	options.RawScores = body.RawScores
 	for _, size := range []int{1, 2} {
-		request, places := messages.Request{Options: options}, []int{}
+		request := messages.Request{Options: options}
+		c.places = nil
 		for i, row := range rows {
 			if len(row) == size {
-				request.Texts, request.Pairs, places = append(request.Texts, row[0]), append(request.Pairs, row[1:]...), append(places, i)
+				request.Texts, request.Pairs, c.places = append(request.Texts, row[0]), append(request.Pairs, row[1:]...), append(c.places, i)
 			}
 		}
-		if len(places) == 0 {
+		if len(c.places) == 0 {
 			continue
 		}
-		scores, p := c.score(worker, request, body.RawScores)
+		scores, p := c.labelScores(worker, request)
 		if p != nil {
 			return nil, p
 		}
-		for i, place := range places {
+		for i, place := range c.places {
 			predictions[place] = scores[i]
 		}
 	}
@@ -109,73 +110,12 @@ func (c *call) findEither(first, second string) (messages.Presence, *problem) {
 	return worker, p
 }
 
-// sequencesOf reads a text, a list of one or two texts, or a batch of such lists.
-func sequencesOf(raw json.RawMessage) (rows [][]string, isBatch bool, p *problem) {
-	var items []json.RawMessage
-	isBatch = json.Unmarshal(raw, &items) == nil && items != nil && !slices.ContainsFunc(items, func(item json.RawMessage) bool { return item[0] != '[' })
-	if !isBatch {
-		items = []json.RawMessage{raw}
-	}
-	for _, item := range items {
-		row, p := textsOf("inputs", item)
-		if p != nil || len(row) < 1 || len(row) > 2 {
-			return nil, false, invalid.because(`"inputs" must be a text, a pair ["a","b"], or a batch such as [["a"],["b"],["c","d"]]`)
-		}
-		rows = append(rows, row)
-	}
-	return rows, isBatch, nil
-}
-
-// score gives each row's labels, the best first.
-func (c *call) score(worker messages.Presence, request messages.Request, raw bool) ([][]messages.Score, *problem) {
-	if worker.Task == "rerank" {
-		return c.scorePairs(worker, request, raw)
-	}
-	if raw {
-		return nil, invalid.because("raw_scores is not supported for a classifier, and that is the task of %s", worker.Name)
-	}
-	request.Options.TopK = cmp.Or(request.Options.TopK, math.MaxInt32)
-	reply, p := c.askAll(worker, request, messages.TextColumn, messages.NumberColumn, messages.ScoresColumn)
-	if p != nil {
-		return nil, p
-	}
-	scores := make([][]messages.Score, len(reply.Outcomes))
-	for i, outcome := range reply.Outcomes {
-		scores[i] = outcome.Values[2].Scores
-	}
-	return scores, nil
-}
-
-// scorePairs gives the sigmoid of a reranker's logit, whereas a worker applies the model's own activation.
-func (c *call) scorePairs(worker messages.Presence, request messages.Request, raw bool) ([][]messages.Score, *problem) {
-	model, p := c.describe(worker)
-	if p != nil {
-		return nil, p
-	}
-	isLogit := model.Activation == "Identity"
-	if !isLogit && (raw || model.Activation != "Sigmoid") {
-		return nil, invalid.because("%s applies %s to its logits, so they cannot be had: leave out raw_scores, or use /v1/infer", worker.Name, model.Activation)
-	}
-	reply, p := c.askAll(worker, request, messages.NumberColumn)
-	if p != nil {
-		return nil, p
-	}
-	scores := make([][]messages.Score, len(reply.Outcomes))
-	for i, outcome := range reply.Outcomes {
-		score := outcome.Values[0].Number
-		if isLogit && !raw {
-			score = float32(1 / (1 + math.Exp(-float64(score))))
-		}
-		scores[i] = []messages.Score{{Label: append(slices.Clip(model.Labels), "LABEL_0")[0], Score: score}}
-	}
-	return scores, nil
-}
-
 func rerank(c *call) (any, *problem) {
 	var body struct {
 		teiOptions
 		Query      *string         `json:"query"`
 		Texts      json.RawMessage `json:"texts"`
+		RawScores  bool            `json:"raw_scores"`
 		ReturnText bool            `json:"return_text"`
 	}
 	options, p := body.read(c, &body)
@@ -198,12 +138,9 @@ func rerank(c *call) (any, *problem) {
 		return nil, p
 	}
 	request := messages.Request{Texts: slices.Repeat([]string{*body.Query}, len(texts)), Pairs: texts, Options: options}
-	scores, p := c.score(worker, request, body.RawScores)
+	logits, p := c.logits(worker, request)
 	if p != nil {
 		return nil, p
-	}
-	if labels := len(scores[0]); labels != 1 {
-		return nil, wrongTask.because("%s has %d labels, and a reranker has one: use /predict", worker.Name, labels)
 	}
 	type rank struct {
 		Index int     `json:"index"`
@@ -212,11 +149,12 @@ func rerank(c *call) (any, *problem) {
 	}
 	ranks := make([]rank, len(texts))
 	for i := range ranks {
-		if ranks[i] = (rank{Index: i, Score: scores[i][0].Score}); body.ReturnText {
+		if ranks[i] = (rank{Index: i, Score: scoreOf(logits[i], body.RawScores)}); body.ReturnText {
 			ranks[i].Text = &texts[i]
 		}
 	}
-	slices.SortStableFunc(ranks, func(a, b rank) int { return cmp.Compare(b.Score, a.Score) })
+	// Large logits that differ have equal sigmoids.
+	slices.SortStableFunc(ranks, func(a, b rank) int { return cmp.Compare(logits[b.Index], logits[a.Index]) })
 	return ranks, nil
 }
 
@@ -229,36 +167,44 @@ func info(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
-	byID, byLabel := object{}, object{}
-	for id, label := range model.Labels {
-		byID[strconv.Itoa(id)], byLabel[label] = label, id
-	}
-	labels := object{"id2label": byID, "label2id": byLabel}
-	modelType := object{model.Task: labels}
-	switch model.Task {
-	case "embed":
-		modelType = object{"embedding": object{"pooling": strings.Join(model.Pooling, ",")}}
-	case "classify":
-		modelType = object{"classifier": labels}
-	case "rerank":
-		modelType = object{"reranker": labels}
-	}
 	var version string
 	if build, ok := debug.ReadBuildInfo(); ok {
 		version = build.Main.Version
 	}
 	return object{
-		"model_id": model.Model, "model_sha": orNull(model.Revision), "served_model_name": worker.Name, "model_type": modelType,
-		"model_dtype":      strings.Replace(model.Precision, "fp", "float", 1),
+		"model_id": model.Model, "model_sha": orNull(model.Revision), "served_model_name": worker.Name, "model_type": modelType(model),
+		"model_dtype": teiNames.Replace(model.Precision), "task": model.Task, "images": model.Images,
 		"max_input_length": model.MaxLength, "max_batch_tokens": model.SliceTokens, "max_batch_requests": nil,
 		"max_concurrent_requests": min(c.MaxRequests, model.MaxRequests), "max_client_batch_size": c.MaxRows,
 		"auto_truncate": true, "tokenization_workers": worker.Threads, "version": version, "sha": nil, "docker_label": nil,
 	}, nil
 }
 
+var teiNames = strings.NewReplacer("fp", "float", "bf16", "bfloat16", "lasttoken", "last_token")
+
+// modelType goes by the task's own name where Text Embeddings Inference has none.
+func modelType(model *messages.Description) object {
+	byID, byLabel := object{}, object{}
+	for id, label := range model.Labels {
+		byID[strconv.Itoa(id)], byLabel[label] = label, id
+	}
+	labels := object{"id2label": byID, "label2id": byLabel}
+	switch model.Task {
+	case "embed":
+		return object{"embedding": object{"pooling": teiNames.Replace(strings.Join(model.Pooling, ","))}}
+	case "classify":
+		return object{"classifier": labels}
+	case "rerank":
+		return object{"reranker": labels}
+	case "ner":
+		return object{"ner": labels}
+	}
+	return object{model.Task: object{}}
+}
+
 // health needs no key, so it does not say what is served.
 func health(c *call) *problem {
-	if !c.conn.IsConnected() || len(matching(c.served(), c.PathValue("model"))) == 0 {
+	if served, p := c.served(); p != nil || len(matching(served, c.PathValue("model"))) == 0 {
 		return unavailable.because("unhealthy")
 	}
 	return nil
