@@ -20,6 +20,10 @@ const (
 	listsPerJob = 8
 )
 
+func (s *Server) queuePlan(ctx context.Context, status *messages.JobStatus) error {
+	return s.shards.Publish(ctx, status.ID, jetstream.Message{ID: planID + stamp(status)})
+}
+
 // plan finds a job's shards and queues them. If a server dies meanwhile, the next does it again.
 func (s *Server) plan(ctx context.Context, status *messages.JobStatus, job producer.Job) error {
 	shards, err := producer.Split(ctx, job)
@@ -28,13 +32,13 @@ func (s *Server) plan(ctx context.Context, status *messages.JobStatus, job produ
 	}
 	var lists []jetstream.Message
 	if err == nil {
-		lists, err = s.deal(shards)
+		lists, err = s.deal(status, shards)
 	}
 	if err != nil {
-		return s.fail(ctx, status.ID, err)
+		return s.fail(ctx, status, err)
 	}
 	digest := fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%#v", shards)))
-	status, err = s.update(ctx, status.ID, func(status *messages.JobStatus) {
+	status, err = s.update(ctx, status, func(status *messages.JobStatus) {
 		if status.State == messages.Queued {
 			status.State, status.Plan, status.Shards, status.Finished = messages.Running, digest, len(shards), make([]byte, (len(shards)+7)/8)
 		}
@@ -43,18 +47,18 @@ func (s *Server) plan(ctx context.Context, status *messages.JobStatus, job produ
 	case err != nil || status.State.Ended():
 		return err
 	case status.Plan != digest:
-		return s.fail(ctx, status.ID, errors.New("the input's files changed while the job was starting: publish it again under a new id"))
+		return s.fail(ctx, status, errors.New("the input's files have changed since the job started: publish it again under a new id"))
 	}
 	return s.shards.Publish(ctx, status.ID, lists...)
 }
 
-func (s *Server) deal(shards []messages.Shard) (lists []jetstream.Message, err error) {
+func (s *Server) deal(status *messages.JobStatus, shards []messages.Shard) (lists []jetstream.Message, err error) {
 	for first := range min(len(shards), listsPerJob) {
 		var list []messages.Shard
 		for i := first; i < len(shards); i += listsPerJob {
 			list = append(list, shards[i])
 		}
-		message := listMessage(list)
+		message := listMessage(status, list)
 		if limit := s.Bus.MaxPayload(); len(message.Data) > limit && limit > 0 {
 			return nil, fmt.Errorf("the list of the job's %d files is too long for the broker's max_payload: raise it, or publish several jobs", len(shards))
 		}
@@ -64,9 +68,9 @@ func (s *Server) deal(shards []messages.Shard) (lists []jetstream.Message, err e
 }
 
 // listMessage is named by its first shard, so that a list which is queued twice is kept once.
-func listMessage(shards []messages.Shard) jetstream.Message {
+func listMessage(status *messages.JobStatus, shards []messages.Shard) jetstream.Message {
 	data, _ := json.Marshal(messages.ShardList{Version: messages.Version, Shards: shards}) // it has only plain fields
-	return jetstream.Message{ID: strconv.Itoa(shards[0].Number), Data: data}
+	return jetstream.Message{ID: strconv.Itoa(shards[0].Number) + stamp(status), Data: data}
 }
 
 // runList runs a list's first shard, and sends the rest to the back of the queue.
@@ -79,7 +83,7 @@ func (s *Server) runList(ctx context.Context, status *messages.JobStatus, job pr
 	if err != nil || len(list.Shards) == 0 || list.Shards[0].Number < 0 || list.Shards[0].Number >= status.Shards {
 		return fmt.Errorf("%w: it is not a list of the job's shards", messages.ErrMalformed)
 	}
-	if status, err = s.runShard(ctx, status.ID, job, list.Shards[0]); err != nil || status.State.Ended() {
+	if status, err = s.runShard(ctx, status, job, list.Shards[0]); err != nil || status.State.Ended() {
 		return err
 	}
 	if status.ShardsDone == status.Shards {
@@ -88,16 +92,16 @@ func (s *Server) runList(ctx context.Context, status *messages.JobStatus, job pr
 	if len(list.Shards) == 1 {
 		return nil
 	}
-	return s.shards.Publish(ctx, status.ID, listMessage(list.Shards[1:]))
+	return s.shards.Publish(ctx, status.ID, listMessage(status, list.Shards[1:]))
 }
 
 // finish writes the report before the job is called done, so that whoever waits for it finds it.
 func (s *Server) finish(ctx context.Context, status *messages.JobStatus, job producer.Job) error {
 	if err := producer.WriteReport(ctx, job, summaryOf(status)); err != nil {
-		return s.fail(ctx, status.ID, err)
+		return s.fail(ctx, status, err)
 	}
 	job.Logger.Info("the job is done")
-	_, err := s.update(ctx, status.ID, func(status *messages.JobStatus) {
+	_, err := s.update(ctx, status, func(status *messages.JobStatus) {
 		status.State, status.Plan, status.Finished = messages.Done, "", nil
 	})
 	return err

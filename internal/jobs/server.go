@@ -9,6 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -40,6 +43,8 @@ type Config struct {
 	Replicas     int
 	AbandonAfter time.Duration
 	Logger       *zap.Logger
+	// LimitMemory is as in [producer.Job], for each shard.
+	LimitMemory bool
 }
 
 // Server is ready to run: a job that is published from now on is kept.
@@ -66,6 +71,10 @@ func (s *Server) Run(ctx context.Context) error {
 		group.Go(func() error {
 			return s.shards.Consume(ctx, jetstream.Consumer{Slots: cmp.Or(int(s.Shards), 32), Handle: s.handle})
 		})
+		group.Go(func() error {
+			s.mend(ctx)
+			return nil
+		})
 	}
 	return group.Wait()
 }
@@ -74,33 +83,43 @@ func (s *Server) Run(ctx context.Context) error {
 func (s *Server) takeIn(ctx context.Context, token string, data []byte) error {
 	id := token
 	job, invalid := messages.DecodeJob(data)
+	if chosen, _ := job["id"].(string); jetstream.CheckName(chosen) == nil {
+		id = chosen
+	}
 	if invalid != nil {
 		job = nil
-	} else if chosen, _ := job["id"].(string); jetstream.CheckName(chosen) == nil {
-		id = chosen
 	}
 	status, err := s.Bus.UpdateJob(ctx, id, &messages.JobStatus{State: messages.Queued, Job: job}, func(status *messages.JobStatus) {
 		if !sameJob(status.Job, job) {
 			status.Warning = "a different job was published under this id, and was ignored: give it an id of its own"
 		}
 	})
-	if err != nil || status.State != messages.Queued {
+	if err != nil || status.State != messages.Queued || !sameJob(status.Job, job) {
 		return s.dropIfUnreadable(id, err)
 	}
 	if invalid == nil {
 		_, invalid = s.parse(status)
 	}
 	if invalid != nil {
-		return s.fail(ctx, id, invalid)
+		return s.dropIfUnreadable(id, s.fail(ctx, status, invalid))
 	}
-	return s.shards.Publish(ctx, id, jetstream.Message{ID: planID})
+	if s.Root == nil {
+		s.Logger.Info("a job is queued for a server that has a --data-root, which this one has not", zap.String("job", id))
+	}
+	return s.queuePlan(ctx, status)
+}
+
+// stamp ends the ids of a job's messages. It tells them from those of an earlier job with the same
+// id, whose status was deleted.
+func stamp(status *messages.JobStatus) string {
+	return "-" + strconv.FormatInt(status.Created.UnixNano(), 10)
 }
 
 // sameJob compares as JSON, since msgpack has many types of number.
 func sameJob(a, b messages.Job) bool {
 	first, _ := json.Marshal(a) // DecodeJob has checked that this works
 	second, _ := json.Marshal(b)
-	return bytes.Equal(first, second)
+	return len(a)+len(b) == 0 || bytes.Equal(first, second)
 }
 
 // parse checks what it can of a job without looking at a file.
@@ -112,6 +131,12 @@ func (s *Server) parse(status *messages.JobStatus) (producer.Job, error) {
 		Model   string  `json:"model"`
 		Name    string  `json:"name"`
 	}
+	// The decoder would take "ID" for "id", which takeIn did not, and the job could then run twice.
+	for _, key := range slices.Sorted(maps.Keys(status.Job)) {
+		if key != strings.ToLower(key) {
+			return producer.Job{}, fmt.Errorf("cannot read the job: write the key %q in lower case", key)
+		}
+	}
 	keys := maps.Clone(status.Job)
 	if input, single := keys["input"].(string); single {
 		keys["input"] = []string{input}
@@ -122,7 +147,8 @@ func (s *Server) parse(status *messages.JobStatus) (producer.Job, error) {
 	}
 	job := producer.Job{
 		Flags: spec.Flags, Model: spec.Model, Name: cmp.Or(spec.Name, jetstream.ModelName(spec.Model)),
-		Replicas: s.Replicas, AbandonAfter: s.AbandonAfter, Root: s.Root, Logger: s.Logger.With(zap.String("job", status.ID)),
+		Replicas: s.Replicas, AbandonAfter: s.AbandonAfter, Root: s.Root, LimitMemory: s.LimitMemory,
+		Logger: s.Logger.With(zap.String("job", status.ID)),
 	}
 	if job.Model == "" || len(job.Input) == 0 || job.Output == "" {
 		return job, errors.New(`a job needs a "model", an "input" and an "output"`)
@@ -137,14 +163,14 @@ func (s *Server) parse(status *messages.JobStatus) (producer.Job, error) {
 
 func (s *Server) handle(ctx context.Context, d *jetstream.Delivery) error {
 	status, err := s.Bus.Job(ctx, d.Run)
-	if err != nil || status.State.Ended() {
+	if err != nil || status.State.Ended() || !strings.HasSuffix(d.ID, stamp(status)) {
 		return s.dropIfUnreadable(d.Run, err)
 	}
 	job, err := s.parse(status)
 	switch {
 	case err != nil:
-		err = s.fail(ctx, status.ID, err)
-	case d.ID == planID:
+		err = s.fail(ctx, status, err)
+	case strings.HasPrefix(d.ID, planID):
 		err = s.plan(ctx, status, job)
 	default:
 		err = s.runList(ctx, status, job, d.Data)
@@ -161,23 +187,37 @@ func (s *Server) dropIfUnreadable(id string, err error) error {
 	return err
 }
 
-// update changes the status of a job that has not ended.
-func (s *Server) update(ctx context.Context, id string, change func(*messages.JobStatus)) (*messages.JobStatus, error) {
-	return s.Bus.UpdateJob(ctx, id, nil, func(status *messages.JobStatus) {
-		if !status.State.Ended() {
+// update changes the status of a job that has not ended. A later job of the same id is no such job.
+func (s *Server) update(ctx context.Context, seen *messages.JobStatus, change func(*messages.JobStatus)) (*messages.JobStatus, error) {
+	status, err := s.Bus.UpdateJob(ctx, seen.ID, nil, func(status *messages.JobStatus) {
+		if status.Created.Equal(seen.Created) && !status.State.Ended() {
 			change(status)
 		}
 	})
+	if err == nil && !status.Created.Equal(seen.Created) {
+		return nil, jetstream.ErrNoSuchJob
+	}
+	return status, err
 }
 
-// fail ends a job, unless the reason is only that this server is stopping.
-func (s *Server) fail(ctx context.Context, id string, reason error) error {
+// refresh reads a status again.
+func (s *Server) refresh(ctx context.Context, seen *messages.JobStatus) (*messages.JobStatus, error) {
+	return s.update(ctx, seen, func(*messages.JobStatus) {})
+}
+
+// fail ends a job, unless the reason is only that this server is stopping, or that another has
+// started the job since it was seen.
+func (s *Server) fail(ctx context.Context, seen *messages.JobStatus, reason error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	s.Logger.Warn("a job has failed", zap.String("job", id), zap.Error(reason))
-	_, err := s.update(ctx, id, func(status *messages.JobStatus) {
-		status.State, status.Error, status.Active = messages.Failed, fmt.Sprintf("%.2000s", reason), nil
+	status, err := s.update(ctx, seen, func(status *messages.JobStatus) {
+		if status.State == seen.State {
+			status.State, status.Error, status.Active = messages.Failed, fmt.Sprintf("%.2000s", reason), nil
+		}
 	})
+	if err == nil && status.State == messages.Failed {
+		s.Logger.Warn("a job has failed", zap.String("job", seen.ID), zap.Error(reason))
+	}
 	return err
 }

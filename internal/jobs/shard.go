@@ -26,7 +26,8 @@ const (
 // shardRun is one server's turn at a shard.
 type shardRun struct {
 	*Server
-	jobID  string
+	// seen is the job's status when the turn began.
+	seen   *messages.JobStatus
 	job    producer.Job
 	number int
 	// look says how the shard is doing here.
@@ -34,10 +35,10 @@ type shardRun struct {
 }
 
 // runShard returns the job's status once the shard is finished, by whichever server, or the job has ended.
-func (s *Server) runShard(ctx context.Context, id string, job producer.Job, shard messages.Shard) (*messages.JobStatus, error) {
-	r := &shardRun{Server: s, jobID: id, job: job, number: shard.Number}
+func (s *Server) runShard(ctx context.Context, seen *messages.JobStatus, job producer.Job, shard messages.Shard) (*messages.JobStatus, error) {
+	r := &shardRun{Server: s, seen: seen, job: job, number: shard.Number}
 	r.job.Shard, r.job.Report, r.job.Watch = &shard, "", r.watch
-	status, err := r.update(ctx, id, r.claim)
+	status, err := r.update(ctx, seen, r.claim)
 	if err != nil || r.isOver(status) {
 		return status, err
 	}
@@ -61,18 +62,18 @@ func (s *Server) runShard(ctx context.Context, id string, job producer.Job, shar
 		r.handBack(ctx)
 		return nil, ctx.Err()
 	case err == nil:
-		return r.update(ctx, id, func(status *messages.JobStatus) { r.record(status, &summary) })
+		return r.update(ctx, seen, func(status *messages.JobStatus) { r.record(status, &summary) })
 	case over:
-		return r.Bus.Job(ctx, id)
+		return r.refresh(ctx, seen)
 	}
 	return r.failed(ctx, err)
 }
 
 func (r *shardRun) failed(ctx context.Context, reason error) (*messages.JobStatus, error) {
-	if err := r.fail(ctx, r.jobID, reason); err != nil {
+	if err := r.fail(ctx, r.seen, reason); err != nil {
 		return nil, err
 	}
-	return r.Bus.Job(ctx, r.jobID)
+	return r.refresh(ctx, r.seen)
 }
 
 // run outwaits a rival. A server that was only silent for a while still has the shard, and then the
@@ -113,7 +114,7 @@ func (r *shardRun) report(ctx context.Context) {
 			return
 		case <-time.After(reportInterval):
 		}
-		status, err := r.update(ctx, r.jobID, r.advance)
+		status, err := r.update(ctx, r.seen, r.advance)
 		if errors.Is(err, jetstream.ErrNoSuchJob) || (err == nil && r.isOver(status)) {
 			return
 		}
@@ -168,7 +169,7 @@ func (r *shardRun) advance(status *messages.JobStatus) {
 func (r *shardRun) handBack(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	_, _ = r.update(ctx, r.jobID, func(status *messages.JobStatus) { // at worst it counts as a takeover
+	_, _ = r.update(ctx, r.seen, func(status *messages.JobStatus) { // at worst it counts as a takeover
 		if shard := status.Active[r.number]; shard != nil && shard.Server == r.id {
 			shard.Server, shard.Run, shard.Waiting = "", "", "its server was stopped, and no other has taken it yet"
 		}
