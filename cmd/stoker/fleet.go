@@ -10,6 +10,7 @@ import (
 	"github.com/stoker/stoker/internal/cli"
 	"github.com/stoker/stoker/internal/gpuworker"
 	"github.com/stoker/stoker/internal/preprocessor"
+	"github.com/stoker/stoker/internal/service"
 )
 
 type fleet struct {
@@ -18,9 +19,16 @@ type fleet struct {
 	Preprocessor preprocessor.Flags `embed:""`
 }
 
+// hosted is a fleet that is running.
+type hosted struct {
+	conn    *nats.Conn
+	url     string
+	monitor *service.Monitor
+}
+
 // host runs a broker and both services for as long as use does. The context that use is given ends
 // if a service fails. An empty config.Store means a temporary one.
-func (f *fleet) host(p *cli.Program, flags cli.Service, config broker.Config, use func(context.Context, *broker.Broker, *nats.Conn) error) error {
+func (f *fleet) host(p *cli.Program, flags cli.Service, config broker.Config, use func(context.Context, hosted) error) error {
 	monitor, stopMonitor, err := flags.Monitor(f.Name)
 	if err != nil {
 		return err
@@ -60,13 +68,12 @@ func (f *fleet) host(p *cli.Program, flags cli.Service, config broker.Config, us
 	if err != nil {
 		return err
 	}
-	monitor.SetReady(conn.IsConnected)
 	group, ctx := errgroup.WithContext(p.Context)
 	group.Go(func() error { return pre.Run(serving) })
 	group.Go(func() error { return worker.Run(serving) })
 	group.Go(func() error {
 		defer stop()
-		return use(ctx, server, conn)
+		return use(ctx, hosted{conn, server.URL(), monitor})
 	})
 	return group.Wait()
 }

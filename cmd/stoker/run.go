@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/stoker/stoker/internal/broker"
 	"github.com/stoker/stoker/internal/cli"
 	"github.com/stoker/stoker/internal/producer"
@@ -27,7 +25,7 @@ func (c *runCommand) Run(p *cli.Program) error {
 		return err
 	}
 	// No network is shared, so a message may be nearly as large as the broker's store can take.
-	return c.host(p, cli.Service{}, broker.Config{MaxPayload: 24 << 20}, func(ctx context.Context, _ *broker.Broker, conn *nats.Conn) error {
-		return p.RunJob(ctx, conn, job)
+	return c.host(p, cli.Service{}, broker.Config{MaxPayload: 24 << 20}, func(ctx context.Context, h hosted) error {
+		return p.RunJob(ctx, h.conn, job)
 	})
 }
