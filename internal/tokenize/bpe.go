@@ -3,6 +3,7 @@ package tokenize
 import (
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -68,7 +69,7 @@ func (b *bpe) cut(word []byte, work *workspace) {
 			return
 		}
 	}
-	symbols, queue := b.alphabet.spell(word, work.symbols[:0]), work.queue[:0]
+	symbols, queue := b.alphabet.spell(word, slices.Grow(work.symbols[:0], len(word))), work.queue[:0]
 	n := int32(len(symbols))
 	mergeAt := func(i int32) (merge, bool) {
 		if i < 0 || symbols[i].next == n {
