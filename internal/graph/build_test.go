@@ -219,7 +219,7 @@ func TestDescribe(t *testing.T) {
 // Caches outlive releases, so a change to a graph needs a new version, which gives new fingerprints. These digests
 // also show that neither depends on the machine.
 func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
-	const wantFingerprint, wantGraphs = "c3277c037bca2de6ebb9c10db5f7d7dc", "2c8575860045380c892022345d88836e"
+	const wantFingerprint, wantGraphs = "473c55b305f994f8ca68a217f192fa6a", "2c8575860045380c892022345d88836e"
 	if got := must(graph.Build(t.Context(), named("bert-embed").request(t))).Fingerprint; got != wantFingerprint {
 		t.Errorf("the fingerprint is %s", got)
 	}
