@@ -12,18 +12,19 @@ import (
 // [MaxBytes] each. A row over those is a batch alone. header.Rows has the rows' numbers. A batch's
 // inputs are the rows' sequences, and then their arrays.
 func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
-	type ranked struct{ length, load, index int }
-	order := make([]ranked, len(rows))
+	// The rank has the length above the load, which makes for one comparison in most of a sort.
+	type ranked struct{ rank, index int }
+	order, sizes := make([]ranked, len(rows)), make([]Size, len(rows))
 	for i := range rows {
-		size := rows[i].Size()
-		order[i] = ranked{size.Length, size.load, i}
+		sizes[i] = rows[i].Size()
+		order[i] = ranked{sizes[i].Length<<32 + sizes[i].load, i}
 	}
-	slices.SortFunc(order, func(a, b ranked) int { return cmp.Or(b.length-a.length, b.load-a.load, a.index-b.index) })
+	slices.SortFunc(order, func(a, b ranked) int { return cmp.Or(b.rank-a.rank, a.index-b.index) })
 
 	var batches []*messages.Batch
 	for len(order) > 0 {
 		group, count := Group{Budget: budget, Padding: budget}, 0
-		for count < len(order) && group.Add(rows[order[count].index].Size()) {
+		for count < len(order) && group.Add(sizes[order[count].index]) {
 			count++
 		}
 		b := &messages.Batch{Header: header}
