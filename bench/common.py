@@ -114,6 +114,16 @@ class GPUWatch:
         return statistics.mean(share for when, share in self.samples if start <= when <= end)
 
 
+def spread(rates: list[float]) -> str:
+    """The median, and half of the range."""
+    if not rates:
+        return "-"
+    median = statistics.median(rates)
+    return f"{median:,.{0 if median >= 100 else 1}f}" + (
+        f" ±{(max(rates) - min(rates)) / 2 / median:.0%}" if len(rates) > 1 else ""
+    )
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for cells in [header, ["---"] * len(header), *rows]:
         print("|", " | ".join(cells), "|")

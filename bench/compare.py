@@ -15,7 +15,7 @@ import common
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from common import BIN, ROOT, measure, print_table, read_table
+from common import BIN, ROOT, measure, print_table, read_table, spread
 
 REFERENCE = "pytorch-fp32"
 CONTENDERS = {
@@ -162,15 +162,6 @@ def check(contender: str, workload: Workload, values: np.ndarray) -> str:
     if not ok:
         sys.exit(f"{contender} disagrees with the reference on {workload.name}: {said}")
     return said
-
-
-def spread(rates: list[float]) -> str:
-    if not rates:
-        return "-"
-    median = statistics.median(rates)
-    return f"{median:,.{0 if median >= 100 else 1}f}" + (
-        f" ±{(max(rates) - min(rates)) / 2 / median:.0%}" if len(rates) > 1 else ""
-    )
 
 
 def report(records: dict[str, Record], workloads: list[Workload], limits: list[float]) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import common
@@ -140,26 +141,30 @@ def costs(folder: Path) -> None:
 
 
 def overhead(folder: Path) -> None:
-    """The fleet against a bare loop over the same engine, and two one-thread workers against one."""
+    """The fleet against a bare loop over the same engine, and two one-thread workers against one: three rounds."""
     source = rows_file(folder, 3000)
     plain = folder / "texts"
     plain.write_text("\0".join(common.read_table(source)["text"].to_pylist()))
-    bare = float(subprocess.check_output([BIN / "bare", plain, "--model", EMBEDDER, "--log-level=error"]))
-    rows = [["a bare loop", f"{bare:,.0f}", "-"]]
-    for title, workers, flags in [
-        ("the fleet", 1, ()),
-        ("one one-thread worker", 1, ("--threads=1",)),
-        ("two one-thread workers", 2, ("--threads=1",)),
-    ]:
-        with Fleet(folder, EMBEDDER) as fleet:
-            fleet.service("preprocessor", "preprocessor")
-            for i in range(workers):
-                fleet.service(f"worker{i}", "gpuworker", *flags)
-            report = fleet.job(source, ".parquet", "--no-dedupe")
-        rows.append(
-            [title, f"{report['rows_per_second']:,.0f}", f"{min(w['busy_share'] for w in report['workers']):.1%}"]
-        )
-    print_table(["all-MiniLM-L6-v2, short rows", "rows/s", "least busy share"], rows)
+    rates, busy = defaultdict(list), defaultdict(list)
+    for _ in range(3):
+        bare = subprocess.check_output([BIN / "bare", plain, "--model", EMBEDDER, "--log-level=error"])
+        rates["a bare loop"].append(float(bare))
+        for title, workers, flags in [
+            ("the fleet", 1, ()),
+            ("one one-thread worker", 1, ("--threads=1",)),
+            ("two one-thread workers", 2, ("--threads=1",)),
+        ]:
+            with Fleet(folder, EMBEDDER) as fleet:
+                fleet.service("preprocessor", "preprocessor")
+                for i in range(workers):
+                    fleet.service(f"worker{i}", "gpuworker", *flags)
+                report = fleet.job(source, ".parquet", "--no-dedupe")
+            rates[title].append(report["rows_per_second"])
+            busy[title].append(min(w["busy_share"] for w in report["workers"]))
+    print_table(
+        ["all-MiniLM-L6-v2, short rows", "rows/s", "least busy share"],
+        ([t, common.spread(rates[t]), f"{statistics.median(busy[t]):.1%}" if busy[t] else "-"] for t in rates),
+    )
 
 
 def scaling(folder: Path) -> None:

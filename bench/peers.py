@@ -5,6 +5,7 @@ Each output is Parquet. Beside it goes a .json with the seconds from reading to 
 
 import asyncio
 import json
+import math
 import os
 import sys
 import tempfile
@@ -195,15 +196,16 @@ def ray_data(model: str, _device: str) -> Job:
 
     def job(source: Path, target: Path) -> float:
         ready = Path(tempfile.mkdtemp())
-        stage = {"fn_constructor_args": (model, ready), "batch_size": BATCH, "num_cpus": 1}
-        rows = ray.data.from_arrow(
-            [pa.Table.from_batches([part]) for part in read_table(source).combine_chunks().to_batches(BATCH)]
-        )
+        table = read_table(source).combine_chunks()
+        # Each actor gets as many batches as the others, or a small file would end with some of them idle.
+        size = math.ceil(len(table) / (CORES * math.ceil(len(table) / (CORES * BATCH))))
+        stage = {"fn_constructor_args": (model, ready), "batch_size": size, "num_cpus": 1}
+        rows = ray.data.from_arrow([pa.Table.from_batches([part]) for part in table.to_batches(size)])
         rows = rows.map_batches(Tokenize, compute=ray.data.ActorPoolStrategy(size=1), **stage)
         rows = rows.map_batches(Infer, compute=ray.data.ActorPoolStrategy(size=CORES), **stage)
         values = np.concatenate([np.stack(batch["values"]) for batch in rows.iter_batches(batch_size=None)])
         column = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-        pyarrow.parquet.write_table(read_table(source).append_column("values", column), target)
+        pyarrow.parquet.write_table(table.append_column("values", column), target)
         return max(marker.stat().st_mtime for marker in ready.iterdir())
 
     return job
