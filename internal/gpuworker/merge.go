@@ -145,6 +145,9 @@ func (s *server) feed(ctx context.Context, waiting *waitingRoom, broken func(err
 	var turns sync.WaitGroup
 	defer turns.Wait()
 	for {
+		if s.asked.Acquire(ctx, 1) != nil {
+			return
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -152,13 +155,12 @@ func (s *server) feed(ctx context.Context, waiting *waitingRoom, broken func(err
 		}
 		if !s.lanes.TryAcquire(1) {
 			waiting.add(nil) // passes the signal on, since another replica may be free sooner
-			s.asking.Store(true)
-			err := s.lanes.Acquire(ctx, 1)
-			if s.asking.Store(false); err != nil {
+			if s.lanes.Acquire(ctx, 1) != nil {
 				return
 			}
 		}
 		turns.Go(func() {
+			defer s.asked.Release(1)
 			if err := s.takeTurn(ctx, waiting); err != nil && ctx.Err() == nil {
 				broken(err)
 			}
@@ -166,8 +168,8 @@ func (s *server) feed(ctx context.Context, waiting *waitingRoom, broken func(err
 	}
 }
 
-// slicesPerTurn is how much requests may compute on a lane before bulk work that is waiting gets a
-// slice. Giving way after each batch would put a whole slice before rows that merely missed a merge.
+// slicesPerTurn is how much requests may compute on a lane before they offer it to bulk work. Doing
+// so after each batch would leave them only their spare lane.
 const slicesPerTurn = 4
 
 // takeTurn runs waiting rows on a lane that the caller has acquired, and releases it.
@@ -180,7 +182,6 @@ func (s *server) takeTurn(ctx context.Context, waiting *waitingRoom) error {
 		if len(rows) == 0 {
 			return nil
 		}
-		s.askedAt.Store(started.UnixNano())
 		merged, c := merge(rows), &computation{outcomes: make([]messages.Outcome, len(rows))}
 		fault := s.run(ctx, c, merged, c.outcomes)
 		if fault != nil {

@@ -85,7 +85,7 @@ func TestAFaultInAMergedBatchFailsOnlyItsOwnRequest(t *testing.T) {
 		err := s.takeTurn(t.Context(), room)
 		<-good.done
 		<-bad.done
-		if !s.lanes.TryAcquire(int64(s.Lanes)) {
+		if !s.lanes.TryAcquire(s.allLanes()) {
 			t.Fatal("a lane was not released")
 		}
 		if broken != (err != nil) || broken != (good.failure == errStopping) || good.reply.Outcomes[0].Error != "" || broken == (bad.reply.Outcomes[0].Error == "bad row") {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,13 +51,11 @@ type replica struct {
 	meter *service.Meter
 	log   *zap.Logger
 
-	// lanes is first come, first served. feeding makes batches start their slices in turn.
-	lanes   *semaphore.Weighted
+	// lanes is first come, first served. It has one more than bulk work or requests may hold, so
+	// that neither ever waits for the other's slice to end before it can start at all.
+	lanes, bulk, asked *semaphore.Weighted
+	// feeding makes batches start their slices in turn.
 	feeding sync.Mutex
-	// asking is set while requests wait for a lane.
-	asking atomic.Bool
-	// askedAt is when requests last ran, in Unix nanoseconds.
-	askedAt atomic.Int64
 	// budget starts at SliceTokens and falls when the device runs out of memory.
 	budget atomic.Int64
 
@@ -66,10 +64,14 @@ type replica struct {
 }
 
 func newReplica(loaded Replica, id string, meter *service.Meter, log *zap.Logger) *replica {
-	r := &replica{Replica: loaded, id: id, meter: meter, log: log, lanes: semaphore.NewWeighted(int64(loaded.Lanes))}
+	r := &replica{Replica: loaded, id: id, meter: meter, log: log}
+	r.lanes = semaphore.NewWeighted(r.allLanes())
+	r.bulk, r.asked = semaphore.NewWeighted(int64(r.Lanes)), semaphore.NewWeighted(int64(r.Lanes))
 	r.budget.Store(int64(loaded.SliceTokens))
 	return r
 }
+
+func (r *replica) allLanes() int64 { return int64(r.Lanes) + 1 }
 
 // slots is the number of batches that fill the lanes, and one ready behind them.
 func (r *replica) slots() int {
@@ -90,13 +92,18 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 	group, running := errgroup.WithContext(ctx)
 	r.feeding.Lock()
 	at, started := 0, 0
-	for slice := range r.slices(b) {
-		if r.acquireForBulk(running) != nil {
+	for _, slice := range r.slices(b) {
+		if r.bulk.Acquire(running, 1) != nil {
+			break
+		}
+		if r.lanes.Acquire(running, 1) != nil {
+			r.bulk.Release(1)
 			break
 		}
 		into := c.outcomes[at : at+len(slice.Rows)]
 		at, started = at+len(slice.Rows), started+1
 		group.Go(func() error {
+			defer r.bulk.Release(1)
 			err := r.run(running, c, slice, into)
 			r.lanes.Release(1)
 			if err != nil {
@@ -118,32 +125,16 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 	return c.outcomes, c.cost, nil
 }
 
-// slices are a quarter of the size while requests keep coming, since each waits for a slice to end.
-func (r *replica) slices(b *messages.Batch) iter.Seq[*messages.Batch] {
-	const requestsStopped = 10 * time.Second
-	return func(yield func(*messages.Batch) bool) {
-		budget := int(r.budget.Load())
-		for _, slice := range batch.Slice(b, budget) {
-			parts := []*messages.Batch{slice}
-			if time.Since(time.Unix(0, r.askedAt.Load())) < requestsStopped {
-				parts = batch.Slice(slice, budget/4)
-			}
-			for _, part := range parts {
-				if !yield(part) {
-					return
-				}
-			}
-		}
+// slices cuts a batch to the budget, and further if it is the only one and would leave cores idle.
+func (r *replica) slices(b *messages.Batch) []*messages.Batch {
+	parts := batch.Slice(b, int(r.budget.Load()))
+	for r.held.Load() == 1 && len(parts) < min(r.Cores, len(b.Rows)) {
+		largest := slices.MaxFunc(parts, func(a, b *messages.Batch) int { return len(a.Rows) - len(b.Rows) })
+		first, second := batch.Halve(largest)
+		at := slices.Index(parts, largest)
+		parts = slices.Replace(parts, at, at+1, first, second)
 	}
-}
-
-// acquireForBulk lets requests go first, but only once, so that they cannot starve a job.
-func (r *replica) acquireForBulk(ctx context.Context) error {
-	if err := r.lanes.Acquire(ctx, 1); err != nil || !r.asking.Load() {
-		return err
-	}
-	r.lanes.Release(1)
-	return r.lanes.Acquire(ctx, 1)
+	return parts
 }
 
 // run computes a slice on a lane that the caller holds.
@@ -164,11 +155,11 @@ func (r *replica) run(ctx context.Context, c *computation, slice *messages.Batch
 }
 
 // retry runs a slice again once it has that many lanes.
-func (r *replica) retry(ctx context.Context, lanes int, c *computation, slice *messages.Batch, into []messages.Outcome) error {
-	if err := r.lanes.Acquire(ctx, int64(lanes)); err != nil {
+func (r *replica) retry(ctx context.Context, lanes int64, c *computation, slice *messages.Batch, into []messages.Outcome) error {
+	if err := r.lanes.Acquire(ctx, lanes); err != nil {
 		return err
 	}
-	defer r.lanes.Release(int64(lanes))
+	defer r.lanes.Release(lanes)
 	return r.run(ctx, c, slice, into)
 }
 
@@ -177,7 +168,7 @@ func (r *replica) rescue(ctx context.Context, c *computation, slice *messages.Ba
 	outOfMemory := errors.Is(err, engine.ErrOutOfMemory)
 	if len(slice.Rows) == 1 && !errors.Is(err, engine.ErrDeviceBroken) {
 		// Its neighbours may have held the memory, or the process may have been paused past the deadline.
-		err = r.retry(ctx, r.Lanes, c, slice, into)
+		err = r.retry(ctx, r.allLanes(), c, slice, into)
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:
@@ -228,7 +219,7 @@ func (r *replica) checkDevice(ctx context.Context) error {
 	options, row, err := r.Model.Probe()
 	if err == nil {
 		trivial := batch.Cut(messages.Header{Options: options, Rows: []int64{0}}, []batch.Row{row}, 1)[0]
-		err = r.retry(ctx, r.Lanes, &computation{}, trivial, nil)
+		err = r.retry(ctx, r.allLanes(), &computation{}, trivial, nil)
 	}
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("%s fails even on a trivial row: %w", r.Device.Label, err)

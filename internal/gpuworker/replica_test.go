@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -129,18 +130,53 @@ func TestAFaultThatPassesFailsNoRow(t *testing.T) {
 	}
 }
 
-func TestBulkSlicesShrinkWhileRequestsKeepComing(t *testing.T) {
-	var most atomic.Int64
-	r := faultyReplica(func(_ context.Context, rows []int64) error {
-		most.Store(max(most.Load(), int64(len(rows))))
-		return nil
-	})
-	for ago, want := range map[time.Duration]int64{time.Hour: 16, 0: 4} {
-		r.askedAt.Store(time.Now().Add(-ago).UnixNano())
-		if failed, err := failures(t, r); err != nil || len(failed) > 0 || most.Swap(0) != want {
-			t.Fatalf("a request %s ago should give slices of %d rows: %v, %v", ago, want, failed, err)
+func TestTheOnlyBatchIsSharedAmongTheCores(t *testing.T) {
+	r := faultyReplica(nil)
+	r.Cores = 3
+	b := batch.Cut(messages.Header{Rows: []int64{0, 1, 2, 3}}, slices.Repeat([]batch.Row{blankRow()}, 4), 1000)[0]
+	for held, want := range map[int64]string{1: "[[0] [1] [2 3]]", 2: "[[0 1 2 3]]"} {
+		r.held.Store(held)
+		var got [][]int64
+		for _, slice := range r.slices(b) {
+			got = append(got, slice.Rows)
+		}
+		if fmt.Sprint(got) != want {
+			t.Errorf("with %d batches held, the slices are %v, not %s", held, got, want)
 		}
 	}
+}
+
+func TestARequestStartsWhileBulkSlicesFillEveryLane(t *testing.T) {
+	running, answered := make(chan struct{}, 2), make(chan struct{})
+	s := &server{replica: faultyReplica(func(ctx context.Context, rows []int64) error {
+		if len(rows) == 1 {
+			return nil
+		}
+		running <- struct{}{}
+		select {
+		case <-answered:
+			return nil
+		case <-ctx.Done():
+			t.Error("the request waited for a bulk slice")
+			return nil
+		}
+	})}
+	s.SliceTimeout = 10 * time.Second
+	ctx, stop := context.WithCancel(t.Context())
+	room := &waitingRoom{occupied: make(chan struct{}, 1)}
+	var group sync.WaitGroup
+	group.Go(func() { s.feed(ctx, room, func(err error) { t.Error(err) }) })
+	group.Go(func() {
+		defer stop()
+		<-running
+		<-running
+		<-waitingRequest(room, "", time.Now().Add(time.Hour), 1).done
+		close(answered)
+	})
+	if failed, err := failures(t, s.replica); err != nil || len(failed) > 0 {
+		t.Error(failed, err)
+	}
+	group.Wait()
 }
 
 func TestABrokenDeviceEndsTheWorkerAndFailsNoRow(t *testing.T) {
