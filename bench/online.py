@@ -1,6 +1,6 @@
 """Times requests: alone, beside BentoML, behind a bulk job, and at ten times what the fleet can serve.
 
-Run it with bench/online.sh. The broker, worker, gateway and clients are separate processes on the same cores.
+Run it with bench/run online. The broker, worker, gateway and clients are separate processes on the same cores.
 """
 
 import argparse
@@ -79,8 +79,8 @@ def alone(work: Workload, fleet: Fleet, url: str) -> None:
     bare = figures["bare"]["p50"]
     work.show("the bare model, one text", f"p50 {bare:.2f} ms of {figures['bare']['count']:.0f}")
     for way in ("nats", "http"):
-        median = figures[way]["p50"]
-        work.show(f"one request by {way.upper()}", f"p50 {median:.2f} ms ({median - bare:+.2f})", "+1.5 ms at most")
+        median, extra = figures[way]["p50"], figures[f"{way} extra"]["p50"]
+        work.show(f"one request by {way.upper()}", f"p50 {median:.2f} ms ({extra:+.2f} a text)", "+1.5 ms at most")
 
 
 def overload(work: Workload, fleet: Fleet, url: str, capacity: float) -> None:

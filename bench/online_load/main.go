@@ -80,7 +80,8 @@ type aloneCommand struct {
 	cli.NATS
 }
 
-// Run gives the same texts to each way in turn, a block at a time, so that the machine's drift falls on all.
+// Run gives each text to every way, in a random order, so that the machine's drift falls on all. A way's
+// extra time is over the bare model's for the same text.
 func (c *aloneCommand) Run(p *cli.Program) error {
 	texts, err := c.texts()
 	if err != nil {
@@ -130,20 +131,18 @@ func (c *aloneCommand) Run(p *cli.Program) error {
 			return nil
 		},
 	}
-	const blockSize = 10
+	const leastTexts = 150
 	times, started := timings{}, time.Now()
-	for block := range slices.Chunk(texts, blockSize) {
+	for i := 0; i < len(texts) && (i < leastTexts || time.Since(started) < c.For); i++ {
 		for name, send := range ways {
-			for _, text := range block {
-				since := time.Now()
-				if err := send(text); err != nil {
-					return err
-				}
-				times.add(name, since)
+			since := time.Now()
+			if err := send(texts[i]); err != nil {
+				return err
 			}
+			times.add(name, since)
 		}
-		if time.Since(started) > c.For {
-			break
+		for _, way := range []string{"nats", "http"} {
+			times[way+" extra"] = append(times[way+" extra"], times[way][i]-times["bare"][i])
 		}
 	}
 	return times.print(time.Since(started))
