@@ -3,6 +3,7 @@ package userjson
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,6 +36,8 @@ func Read(data []byte, value any, strict bool) error {
 		return fmt.Errorf("%s has a JSON %s where %s belongs", subject, wrongType.Value, kindInWords(wrongType.Type))
 	case errors.As(err, &syntax), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("%w: %w", ErrSyntax, err)
+	case errors.As(err, new(base64.CorruptInputError)):
+		return fmt.Errorf("%w: give a file's bytes in standard base64, not its path or a data: URL", err)
 	case err != nil:
 		return errors.New(strings.TrimPrefix(err.Error(), "json: "))
 	}

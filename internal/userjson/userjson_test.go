@@ -30,6 +30,7 @@ func TestAnErrorSaysWhatBelongs(t *testing.T) {
 		{`{"options":{"penalty":"1.5"}}`, `"Penalty" has a JSON string where a number belongs`, false},
 		{`{"options":{"beams":1.5}}`, "where a whole number belongs", false},
 		{`{"image":7}`, "where a base64 string belongs", false},
+		{`{"image":"data:image/png;base64,YQ=="}`, "not its path or a data: URL", false},
 		{`["a"]`, "it has a JSON array where an object belongs", false},
 		{`{"txet":"a"}`, `unknown field "txet"`, false},
 		{"{\"text\":\"K\xf6ln\"}", "not UTF-8", true},
