@@ -32,16 +32,6 @@ func newStep(b *builder, d Decoder, feed, recent []value) *step {
 	return s
 }
 
-// causalStep runs a generator's forward pass over InputIDs, with no cache. No token sees the padding on its right.
-func (b *builder) causalStep(d Decoder) *step {
-	distances := b.op("Sub", b.reshape(b.positions(), 1, -1, 1), b.positions())
-	return &step{
-		b: b, layout: d, tokens: InputIDs, ids: b.reshape(InputIDs, -1),
-		positions: b.reshape(b.op("Expand", b.positions(), b.op("Shape", value(InputIDs))), -1, 1),
-		distances: b.op("Max", distances, b.scalarInt(Hidden)),
-	}
-}
-
 // byRow views x as [rows, n, dims...].
 func (s *step) byRow(x value, dims ...int) value {
 	return s.b.op("Reshape", x, s.b.once(fmt.Sprint("step rows of ", dims), func() value {
@@ -89,6 +79,9 @@ const unseen = -1e30
 
 // attend is self-attention for the next layer, whose keys and values it adds to the cache.
 func (s *step) attend(q, k, v value, a cachedAttention) value {
+	if s.past == nil {
+		return s.attendCausally(q, k, v, a)
+	}
 	at := len(s.added)
 	own := []value{s.byHead(k, s.layout.KeyHeads), s.byHead(v, s.layout.KeyHeads)}
 	if s.recent != nil {
@@ -99,9 +92,6 @@ func (s *step) attend(q, k, v value, a cachedAttention) value {
 	s.added = append(s.added, own...)
 	if a.bias == "" {
 		a.bias = s.mask(s.distances, a.window)
-	}
-	if s.past == nil {
-		return s.mix(q, a, own)
 	}
 	return s.mix(q, a, s.past[at:], own)
 }
