@@ -115,19 +115,6 @@ func (m *Model) Generate(ctx context.Context, rows []Row, s Settings) ([]Result,
 		}
 		waiting = waiting[size:]
 	}
-	if m.built.Precision != graph.Int8 || len(rows) == 1 {
-		return results, nil
-	}
-	// In int8 rows share a scale, which one row's infinity spoils for all.
-	for i := range results {
-		if errors.Is(results[i].Err, ErrNotFinite) {
-			alone, err := m.Generate(ctx, rows[i:i+1], s)
-			if err != nil {
-				return nil, err
-			}
-			results[i] = alone[0]
-		}
-	}
 	return results, nil
 }
 

@@ -150,10 +150,8 @@ func TestNonFiniteLogitsFailTheirRowAlone(t *testing.T) {
 			requireSame(t, name, must(f.open(t, dir).Generate(t.Context(), rows, s)), append([]Result{{Err: ErrNotFinite}}, resultsOf(c.Outputs[:3], s)...))
 		}
 	}
-	for i, result := range must(form{false, graph.Int8, "cpu"}.open(t, dir).Generate(t.Context(), rows, Settings{MaxNewTokens: 3})) {
-		if errors.Is(result.Err, ErrNotFinite) != (i == 0) {
-			t.Errorf("in int8, row %d is %+v", i, result)
-		}
+	if _, err := (form{false, graph.Int8, "cpu"}).build(t, dir); !errors.Is(err, graph.ErrPrecision) {
+		t.Errorf("int8 took a NaN among the weights: %v", err)
 	}
 }
 

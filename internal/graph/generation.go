@@ -34,6 +34,7 @@ func (m *model) encoderInputs() []port {
 
 func (m *model) writeGenerator(ctx context.Context, w *weightsWriter) map[string][]byte {
 	whole, d := newWeights(ctx, m.folders[0].checkpoint), m.decoder()
+	whole.finiteOnly = m.Precision == Int8 // quantizing makes a number of anything, so the logits would not tell
 	graphs := map[string][]byte{}
 
 	precision := m.Precision
@@ -84,8 +85,7 @@ func (m *model) oneStep(b *builder, w weights, feed, recent []value) []value {
 	s := newStep(b, m.decoder(), feed, recent)
 	states, head := m.generator.step(b, w, s)
 	logits := b.widen(b.unembed(states, head))
-	// Zero times a sum is zero only if all its terms are finite. The states count too, since int8 makes numbers of anything.
-	sum := b.op("Add", b.op("ReduceSum", logits, b.ints(1)), b.op("ReduceSum", b.widen(states), b.ints(1)))
+	sum := b.op("ReduceSum", logits, b.ints(1)) // zero times it is zero only if all its terms are finite
 	if s.logitCap != 0 {
 		logits = b.softCap(logits, s.logitCap)
 	}

@@ -16,6 +16,8 @@ type weights struct {
 	tensors map[string]checkpoint.Tensor
 	unused  map[string]bool
 	prefix  string
+	// finiteOnly refuses a NaN or an infinity in a tensor.
+	finiteOnly bool
 }
 
 func newWeights(ctx context.Context, c *checkpoint.Checkpoint) weights {
@@ -71,7 +73,7 @@ func (w weights) take(name string, shape ...int) tensor {
 		fail(ErrMissingWeights, "%s has the shape %v, and config.json asks for %v", name, t.Shape, shape)
 	}
 	delete(w.unused, name)
-	return tensor{t, w.ctx, name}
+	return tensor{t, w.ctx, name, w.finiteOnly}
 }
 
 // ignore lets the tensors that begin with any of the prefixes go unused.
@@ -95,8 +97,9 @@ func (w weights) requireAllUsed() {
 // tensor is a checkpoint's tensor that has the expected shape.
 type tensor struct {
 	checkpoint.Tensor
-	ctx  context.Context
-	name string
+	ctx        context.Context
+	name       string
+	finiteOnly bool
 }
 
 func (t tensor) part(start, count int) []float32 {
@@ -104,6 +107,9 @@ func (t tensor) part(start, count int) []float32 {
 	values := make([]float32, count)
 	if err := t.Read(values, start); err != nil {
 		check(fmt.Errorf("cannot read the tensor %s: %w", t.name, err))
+	}
+	if t.finiteOnly && slices.ContainsFunc(values, func(v float32) bool { return v*0 != 0 }) {
+		fail(ErrPrecision, "the tensor %s has a NaN or an infinity, which int8 would hide: use --precision fp32", t.name)
 	}
 	return values
 }
