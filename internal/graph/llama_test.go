@@ -101,6 +101,9 @@ func testLlamas(t *testing.T, device string, cuda bool, precision graph.Precisio
 			}
 		})
 	}
+	if precision == graph.BF16 {
+		return // it is for generating only
+	}
 	var texts []row
 	for _, r := range rows {
 		texts = append(texts, row{IDs: r.IDs})
@@ -132,6 +135,7 @@ func TestLlamasOnGPU(t *testing.T) {
 	}
 	testLlamas(t, "cuda:0", true, graph.FP32)
 	testLlamas(t, "cuda:0", true, graph.FP16)
+	testLlamas(t, "cuda:0", true, graph.BF16)
 }
 
 func TestBatchMatesDoNotChangeAPrompt(t *testing.T) {

@@ -39,7 +39,7 @@ func testValues(t *testing.T, device string, cuda bool, precision graph.Precisio
 
 func requireSimilar(t *testing.T, got, want [][]float32, precision graph.Precision) {
 	t.Helper()
-	least := map[graph.Precision]float64{graph.FP16: 0.9999, graph.Int8: 0.99}[precision]
+	least := map[graph.Precision]float64{graph.FP16: 0.9999, graph.BF16: 0.999, graph.Int8: 0.99}[precision]
 	if s := similarity(slices.Concat(got...), slices.Concat(want...)); !(s >= least) {
 		t.Fatalf("similarity to the reference is %g, under %g", s, least)
 	}

@@ -1,6 +1,7 @@
 package graph_test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -52,44 +53,79 @@ func encodeNode(kind, output string, attribute []byte, inputs ...string) []byte 
 	return field(graphNode, node)
 }
 
-// withFP16Range makes a value that is cast to float32 infinite if fp16 could not have held it. The CPU provider computes
-// fp16 graphs in float32 and drops such casts, so that nothing would overflow there.
-func withFP16Range(graph []byte) []byte {
-	toFloat := field(nodeAttribute, slices.Concat(field(attrName, []byte("to")), intField(attrInt, 1), intField(attrType, 2)))
-	largest := protowire.AppendFixed32(protowire.AppendTag(nil, attrFloat, protowire.Fixed32Type), math.Float32bits(65504))
-	largest = field(nodeAttribute, slices.Concat(field(attrName, []byte("value_float")), largest, intField(attrType, 1)))
+// rewriteNodes replaces each node of a graph, and of the graphs inside it, by the fields that edit returns.
+func rewriteNodes(graph []byte, edit func(node []byte) []byte) []byte {
 	return replaceFields(graph, graphNode, func(node []byte) []byte {
-		widens := false
-		node = replaceFields(node, nodeAttribute, func(a []byte) []byte {
-			a = field(nodeAttribute, replaceFields(a, attrGraph, func(body []byte) []byte { return field(attrGraph, withFP16Range(body)) }))
-			widens = widens || slices.Equal(a, toFloat)
-			return a
-		})
-		if !widens {
-			return field(graphNode, node)
-		}
-		var y string
-		node = replaceFields(node, nodeOutput, func(name []byte) []byte {
-			y = string(name)
-			return field(nodeOutput, []byte(y+" cast"))
-		})
-		return slices.Concat(
-			field(graphNode, node),
-			encodeNode("Constant", y+" largest", largest),
-			encodeNode("Abs", y+" size", nil, y+" cast"),
-			encodeNode("Less", y+" fits", nil, y+" size", y+" largest"),
-			encodeNode("Cast", y+" one or zero", toFloat, y+" fits"),
-			encodeNode("Div", y, nil, y+" cast", y+" one or zero"))
+		return edit(replaceFields(node, nodeAttribute, func(a []byte) []byte {
+			return field(nodeAttribute, replaceFields(a, attrGraph, func(body []byte) []byte { return field(attrGraph, rewriteNodes(body, edit)) }))
+		}))
 	})
 }
 
-// openInFP16 runs the CUDA graph on the CPU, with fp16's range.
-func openInFP16(t *testing.T, req graph.Request) *decode.Model {
-	req.CUDA, req.Precision = true, graph.FP16
+// suffixed adds a suffix to the names of a node's inputs or outputs, and returns those that it had.
+func suffixed(node []byte, number protowire.Number, suffix string) (renamed []byte, names []string) {
+	renamed = replaceFields(node, number, func(name []byte) []byte {
+		names = append(names, string(name))
+		return field(number, []byte(string(name)+suffix))
+	})
+	return renamed, names
+}
+
+var toFloat32 = field(nodeAttribute, slices.Concat(field(attrName, []byte("to")), intField(attrInt, 1), intField(attrType, 2)))
+
+// limitToFP16 makes a value that is cast to float32 infinite if fp16 could not have held it. The CPU provider computes
+// fp16 graphs in float32 and drops such casts, so that nothing would overflow there.
+func limitToFP16(node []byte) []byte {
+	if kindOf(node) != "Cast" || !bytes.Contains(node, toFloat32) {
+		return field(graphNode, node)
+	}
+	largest := protowire.AppendFixed32(protowire.AppendTag(nil, attrFloat, protowire.Fixed32Type), math.Float32bits(65504))
+	node, outputs := suffixed(node, nodeOutput, " cast")
+	y := outputs[0]
+	return slices.Concat(
+		field(graphNode, node),
+		encodeNode("Constant", y+" largest", field(nodeAttribute, slices.Concat(field(attrName, []byte("value_float")), largest, intField(attrType, 1)))),
+		encodeNode("Abs", y+" size", nil, y+" cast"),
+		encodeNode("Less", y+" fits", nil, y+" size", y+" largest"),
+		encodeNode("Cast", y+" one or zero", toFloat32, y+" fits"),
+		encodeNode("Div", y, nil, y+" cast", y+" one or zero"))
+}
+
+// emulateBF16 computes in float32 the operators that have a bf16 kernel on CUDA alone, and rounds their results.
+func emulateBF16(node []byte) []byte {
+	if !slices.Contains([]string{"MatMul", "Gemm", "QuickGelu", "FastGelu"}, kindOf(node)) {
+		return field(graphNode, node)
+	}
+	node, outputs := suffixed(node, nodeOutput, " wide")
+	y := outputs[0]
+	node, inputs := suffixed(node, nodeInput, " for "+y)
+	var casts []byte
+	for _, x := range inputs {
+		casts = append(casts, encodeNode("Cast", x+" for "+y, toFloat32, x)...)
+	}
+	return slices.Concat(casts, field(graphNode, node), encodeNode("CastLike", y, nil, y+" wide", inputs[0]))
+}
+
+func kindOf(node []byte) string {
+	_, kinds := suffixed(node, nodeKind, "")
+	return kinds[0]
+}
+
+// openEmulated runs a 16-bit CUDA graph on the CPU.
+func openEmulated(t *testing.T, req graph.Request, precision graph.Precision) *decode.Model {
+	req.CUDA, req.Precision = true, precision
+	edit := map[graph.Precision]func([]byte) []byte{graph.FP16: limitToFP16, graph.BF16: emulateBF16}[precision]
 	path := must(graph.Build(t.Context(), req)).Path
-	limited := replaceFields(must(os.ReadFile(path)), modelGraph, func(g []byte) []byte { return field(modelGraph, withFP16Range(g)) })
-	succeed(t, os.WriteFile(path, limited, 0o666))
+	edited := replaceFields(must(os.ReadFile(path)), modelGraph, func(g []byte) []byte { return field(modelGraph, rewriteNodes(g, edit)) })
+	succeed(t, os.WriteFile(path, edited, 0o666))
 	return openGenerator(t, req, "cpu")
+}
+
+func TestBF16GraphOnCPU(t *testing.T) {
+	for _, name := range []string{"llama", "qwen3", "gemma2"} {
+		c := llamaNamed(name)
+		requireSimilar(t, firstLogits(t, openEmulated(t, c.request(t), graph.BF16)), c.Outputs, graph.BF16)
+	}
 }
 
 // amplified multiplies bf16 tensors by powers of two, by adding to their exponents.
@@ -111,7 +147,7 @@ func TestFP16SurvivesAHugeResidualStream(t *testing.T) {
 	for _, name := range []string{"mistral", "gemma2"} {
 		req := amplified(t, name, map[string]uint16{"layers.0.mlp.gate_proj": 10, "layers.0.mlp.up_proj": 10, "layers.0.mlp.down_proj": 4})
 		want := firstLogits(t, openGenerator(t, req, "cpu"))
-		requireSimilar(t, firstLogits(t, openInFP16(t, req)), want, graph.FP16)
+		requireSimilar(t, firstLogits(t, openEmulated(t, req, graph.FP16)), want, graph.FP16)
 	}
 }
 
@@ -134,7 +170,7 @@ func TestFP16OverflowFailsTheRow(t *testing.T) {
 
 func requireOverflow(t *testing.T, req graph.Request) {
 	t.Helper()
-	for m, want := range map[*decode.Model]error{openGenerator(t, req, "cpu"): nil, openInFP16(t, req): decode.ErrNotFinite} {
+	for m, want := range map[*decode.Model]error{openGenerator(t, req, "cpu"): nil, openEmulated(t, req, graph.FP16): decode.ErrNotFinite} {
 		for i, result := range must(m.Generate(t.Context(), llamaReference().Rows[:2], llamaSettings(1))) {
 			if !errors.Is(result.Err, want) {
 				t.Errorf("row %d: got %v, %v; want the error %v", i, result.IDs, result.Err, want)
