@@ -1,7 +1,6 @@
 package picture
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"image"
@@ -25,13 +24,13 @@ type format struct {
 	signature string // '?' is any byte
 	header    func(io.Reader) (image.Config, error)
 	// frame is the first frame. Its bounds place it on the canvas that header describes.
-	frame    func(data []byte, canvas image.Point) (image.Image, error)
+	frame    func(r *reader, canvas image.Point) (image.Image, error)
 	metadata func(data []byte) metadata
 	colours  *colourSpace
 }
 
 var formats = []format{
-	{"JPEG", "\xff\xd8\xff", jpeg.DecodeConfig, wholeFile(jpeg.Decode), jpegMetadata, fullRange},
+	{"JPEG", "\xff\xd8\xff", jpeg.DecodeConfig, jpegFrame, jpegMetadata, fullRange},
 	{"PNG", "\x89PNG", png.DecodeConfig, wholeFile(png.Decode), pngMetadata, nil},
 	{"WebP", "RIFF????WEBP", webp.DecodeConfig, webpFrame, webpMetadata, videoRange},
 	{"GIF", "GIF8", gif.DecodeConfig, wholeFile(gif.Decode), func([]byte) metadata { return metadata{} }, nil},
@@ -48,8 +47,25 @@ var formats = []format{
 	{name: "SVG", signature: "<svg"},
 }
 
-func wholeFile(decode func(io.Reader) (image.Image, error)) func([]byte, image.Point) (image.Image, error) {
-	return func(data []byte, _ image.Point) (image.Image, error) { return decode(bytes.NewReader(data)) }
+func wholeFile(decode func(io.Reader) (image.Image, error)) func(*reader, image.Point) (image.Image, error) {
+	return func(r *reader, _ image.Point) (image.Image, error) { return decode(r) }
+}
+
+// A reader notes whether a decoder asked for more than the file has, which each reports in words of its own.
+type reader struct {
+	data   []byte
+	offset int
+	ranOut bool
+}
+
+func (r *reader) Read(into []byte) (int, error) {
+	if r.offset == len(r.data) {
+		r.ranOut = true
+		return 0, io.EOF
+	}
+	n := copy(into, r.data[r.offset:])
+	r.offset += n
+	return n, nil
 }
 
 func (f *format) starts(data []byte) bool {
@@ -87,8 +103,9 @@ func open(data []byte) (*file, error) {
 }
 
 func (f *format) open(data []byte) (_ *file, err error) {
-	defer f.explain(&err)
-	header, err := f.header(bytes.NewReader(data))
+	r := &reader{data: data}
+	defer f.explain(r, &err)
+	header, err := f.header(r)
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +121,11 @@ func (f *format) open(data []byte) (_ *file, err error) {
 }
 
 // explain names the format in an error. It turns a decoder's panic into one, since a file must fail only its own row.
-func (f *format) explain(err *error) {
+func (f *format) explain(r *reader, err *error) {
 	if reason := recover(); reason != nil {
 		*err = fmt.Errorf("%w: %v", errPanic, reason)
 	}
-	if errors.Is(*err, io.EOF) || errors.Is(*err, io.ErrUnexpectedEOF) {
+	if *err != nil && r.ranOut {
 		*err = errCutShort
 	}
 	if *err != nil {
@@ -125,8 +142,9 @@ func (f *file) uprightSize() image.Point { return f.orientation.size(f.size) }
 
 // decode gives the first frame, upright and laid over white.
 func (f *file) decode() (_ raster, err error) {
-	defer f.explain(&err)
-	frame, err := f.frame(f.data, f.size)
+	r := &reader{data: f.data}
+	defer f.explain(r, &err)
+	frame, err := f.frame(r, f.size)
 	if err != nil {
 		return raster{}, err
 	}

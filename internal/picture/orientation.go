@@ -2,11 +2,8 @@ package picture
 
 import (
 	"bytes"
-	"compress/zlib"
 	"encoding/binary"
-	"encoding/hex"
 	"image"
-	"io"
 	"regexp"
 )
 
@@ -46,17 +43,23 @@ func (o orientation) upright(stored raster) raster {
 		right, down = down, right
 	}
 	target := newRaster(o.size(stored.size))
-	for y := range target.size.Y {
-		gather(target.row(y), stored.pix, origin+y*down, right)
+	// A strip of columns reads few enough rows, when transposing, that they stay in the cache.
+	const strip = 96
+	for x := 0; x < target.size.X; x += strip {
+		for y := range target.size.Y {
+			gather(target.row(y)[x*channels:min(x+strip, target.size.X)*channels], stored.pix, origin+y*down+x*right, right)
+		}
 	}
 	return target
 }
 
-// gather copies each pixel with the byte after it, which the next pixel overwrites.
+// gather fills a row from pixels that are step bytes apart. All but the last move as words, with a byte that the
+// next overwrites.
 func gather(row, source []byte, from, step int) {
-	for i := 0; i < len(row); i, from = i+channels, from+step {
-		*(*[4]byte)(row[i : i+4 : i+4]) = [4]byte(source[from : from+4 : from+4])
+	for ; len(row) > channels; row, from = row[channels:], from+step {
+		binary.LittleEndian.PutUint32(row, binary.LittleEndian.Uint32(source[from:from+4:from+4]))
 	}
+	copy(row, source[from:])
 }
 
 // metadata is where a file may state its orientation. Damage to it is ignored, as viewers ignore it.
@@ -101,81 +104,4 @@ func exifOrientation(tiff []byte) (number int, found bool) {
 		}
 	}
 	return 0, false
-}
-
-func jpegMetadata(data []byte) (m metadata) {
-	const app1, startOfScan = 0xe1, 0xda
-	for rest := data[2:]; len(rest) >= 4; {
-		marker, end := rest[1], 2+int(binary.BigEndian.Uint16(rest[2:]))
-		if rest[0] != 0xff || marker == 0xff || marker == 0 { // padding between segments
-			rest = rest[1:]
-			continue
-		}
-		if marker == startOfScan || end < 4 || end > len(rest) {
-			break
-		}
-		switch content := rest[4:end]; {
-		case marker != app1:
-		case m.exif == nil && bytes.HasPrefix(content, []byte(exifPrefix)):
-			m.exif = content
-		case bytes.HasPrefix(content, []byte("http://ns.adobe.com/xap/1.0/\x00")):
-			m.xmp = content
-		}
-		rest = rest[end:]
-	}
-	return m
-}
-
-func webpMetadata(data []byte) (m metadata) {
-	for name, content := range riffChunks(data[riffHeaderSize:]) {
-		switch name {
-		case "EXIF":
-			m.exif = content
-		case "XMP ":
-			m.xmp = content
-		}
-	}
-	return m
-}
-
-func pngMetadata(data []byte) (m metadata) {
-	var profile []byte
-	var deflated bool
-	for rest := data[8:]; len(rest) >= 12; {
-		end := 8 + int(binary.BigEndian.Uint32(rest))
-		if end+4 > len(rest) {
-			break
-		}
-		switch name, content := string(rest[4:8]), rest[8:end]; name {
-		case "eXIf":
-			m.exif = content
-		case "tEXt", "zTXt", "iTXt":
-			switch keyword, text, _ := bytes.Cut(content, []byte{0}); string(keyword) {
-			case "XML:com.adobe.xmp":
-				m.xmp = text
-			case "Raw profile type exif":
-				profile, deflated = text, name == "zTXt"
-			}
-		}
-		rest = rest[end+4:]
-	}
-	if m.exif == nil && len(profile) > 0 {
-		m.exif = rawProfile(profile, deflated)
-	}
-	return m
-}
-
-// rawProfile reads EXIF as ImageMagick stores it in a PNG's text: three lines of heading, and then hexadecimal.
-func rawProfile(text []byte, deflated bool) []byte {
-	const longest = 1 << 20
-	if deflated {
-		inflater, err := zlib.NewReader(bytes.NewReader(text[1:]))
-		if err != nil {
-			return nil
-		}
-		text, _ = io.ReadAll(io.LimitReader(inflater, longest))
-	}
-	lines := bytes.SplitN(text, []byte("\n"), 4)
-	exif, _ := hex.AppendDecode(nil, bytes.ReplaceAll(lines[len(lines)-1], []byte("\n"), nil))
-	return exif
 }

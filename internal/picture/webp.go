@@ -32,9 +32,9 @@ func riffChunk(name string, content []byte) []byte {
 }
 
 // webpFrame wraps the first frame as a file of its own, because the library reads no animations.
-func webpFrame(data []byte, canvas image.Point) (image.Image, error) {
+func webpFrame(r *reader, canvas image.Point) (image.Image, error) {
 	const frameHeaderSize = 16
-	chunks, bounds := data[riffHeaderSize:], image.Rectangle{Max: canvas}
+	chunks, bounds := r.data[riffHeaderSize:], image.Rectangle{Max: canvas}
 	for name, content := range riffChunks(chunks) {
 		if name == "ANMF" && len(content) >= frameHeaderSize {
 			bounds = at(point24(content).Mul(2), point24(content[6:]).Add(square(1)))
@@ -84,3 +84,15 @@ type moved struct {
 }
 
 func (m moved) Bounds() image.Rectangle { return m.bounds }
+
+func webpMetadata(data []byte) (m metadata) {
+	for name, content := range riffChunks(data[riffHeaderSize:]) {
+		switch name {
+		case "EXIF":
+			m.exif = content
+		case "XMP ":
+			m.xmp = content
+		}
+	}
+	return m
+}
