@@ -5,6 +5,7 @@ Run from the top of the checkout: python reference/generate_expected.py
 
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ def generate(folder: str, texts: list[str], _: list[str], options: Row) -> list[
     source = transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
     auto: Any = transformers.AutoModelForSeq2SeqLM if source else transformers.AutoModelForCausalLM
     model = auto.from_pretrained(folder, dtype=torch.float32)
+    if source:  # transformers 5.17 sizes the decoder's cache by the encoder's layers.
+        model.config.num_layers = model.config.num_decoder_layers
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     settings: Row = {"do_sample": False}
     spelling: Row = {"skip_special_tokens": True}
@@ -49,7 +52,8 @@ def generate(folder: str, texts: list[str], _: list[str], options: Row) -> list[
             inputs = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_tensors="pt")
         new = model.generate(**inputs, **settings)[0, 1 if source else inputs["input_ids"].shape[1] :].tolist()
         output = re.sub(options.get("strip", ""), "", tokenizer.decode(new, **spelling))
-        rows.append({"output": output, "finish": "stop" if new[-1] in ends else "length"})
+        prompt = zlib.crc32(inputs["input_ids"].numpy().astype("<i4").tobytes())
+        rows.append({"output": output, "finish": "stop" if new[-1] in ends else "length", "prompt": prompt})
     return rows
 
 

@@ -1,23 +1,36 @@
 package task_test
 
 import (
+	"hash/crc32"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/messages"
 )
 
 const generationFile, argsFile = "generation_config.json", "model_args.json"
 
+// compareGenerated runs the rows together and alone. It compares their ids too, which a tiny model can all but ignore.
+func (c recorded) compareGenerated(t *testing.T) {
+	l := setup{source: c.Model, edits: c.Edits}.load(t)
+	c.compare(t, l)
+	c.job.budget = 1
+	c.compare(t, l)
+	alone, _ := l.batches(t, c.job)
+	for _, b := range alone {
+		if ids := b.Inputs[0].Tensor; crc32.ChecksumIEEE(ids.Data) != c.Rows[b.Rows[0]].Prompt {
+			t.Errorf("%.40q has other ids than in transformers: %v", c.job.texts[b.Rows[0]], messages.Elements[int32](ids))
+		}
+	}
+}
+
 func TestGeneratedTextMatchesTheReference(t *testing.T) {
 	for _, c := range recordedCases(t, "generate") {
 		t.Run(c.Name, func(t *testing.T) {
-			l := setup{source: c.Model, edits: c.Edits}.load(t)
-			c.compare(t, l)
-			c.job.budget = 1
-			c.compare(t, l)
+			c.compareGenerated(t)
 		})
 	}
 }
@@ -27,7 +40,7 @@ func TestRealModelsGenerateTheReferenceText(t *testing.T) {
 	for _, c := range recordedCases(t, "generate-real") {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
-			c.compare(t, setup{source: c.Model}.load(t))
+			c.compareGenerated(t)
 		})
 	}
 }

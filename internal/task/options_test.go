@@ -121,9 +121,10 @@ func TestLongErrorFailsOnlyTheLongRow(t *testing.T) {
 
 func TestFingerprintsTellModelsApart(t *testing.T) {
 	fingerprint := func(s setup) string { return s.load(t).ModelFingerprint() }
-	for _, name := range []string{"st-new", "t5-simpletransformers", "llama-generate", "qwen2-vl"} {
-		if fingerprint(setup{source: name}) != fingerprint(setup{source: copyOf(t, name, nil)}) {
-			t.Errorf("a copy of %s has another fingerprint", name)
+	for _, name := range []string{"st-new", "t5", "llama-generate", "qwen2-vl"} {
+		s := setup{source: name, edits: edits{argsFile: object{"length_penalty": 2}}}
+		if first := fingerprint(s); first != fingerprint(s) {
+			t.Errorf("two copies of %s have different fingerprints", name)
 		}
 	}
 	config, settings := "config.json", "config_sentence_transformers.json"

@@ -34,6 +34,8 @@ type recordedRow struct {
 	Scores         []messages.Score
 	Entities       *[][4]any
 	Output, Finish string
+	// Prompt is the CRC-32 of the ids that were generated from.
+	Prompt uint32
 }
 
 func recordedCases(t *testing.T, name string) []recorded {
