@@ -140,7 +140,7 @@ func noisePNG(t *testing.T) []byte {
 	return file.Bytes()
 }
 
-func TestRowsLargerThanAMessageOutliveTheirServicesAndLeaveNothing(t *testing.T) {
+func TestRowsLargerThanAMessageOutliveABrokerAndAWorkerAndLeaveNothing(t *testing.T) {
 	t.Parallel()
 	dir := imageFolder(t)
 	must(t, os.WriteFile(filepath.Join(dir, "noise.png"), noisePNG(t), 0o600))
@@ -150,7 +150,8 @@ func TestRowsLargerThanAMessageOutliveTheirServicesAndLeaveNothing(t *testing.T)
 	for _, maxPayload := range []string{"1MB", "8KB"} {
 		t.Run(maxPayload, func(t *testing.T) {
 			t.Parallel()
-			f := fleetAt(t, "nats://"+newServer(t, "max_payload: "+maxPayload).address)
+			broker := newServer(t, "max_payload: "+maxPayload)
+			f := fleetAt(t, "nats://"+broker.address)
 			f.model = testenv.Tiny("smolvlm")
 			objects := func() (run string, bytes uint64) {
 				for info := range f.js.ListStreams(context.Background()).Info() {
@@ -160,26 +161,34 @@ func TestRowsLargerThanAMessageOutliveTheirServicesAndLeaveNothing(t *testing.T)
 				}
 				return run, bytes
 			}
+			awaitObject := func() {
+				eventually(t, "a chunk waits in the object store, behind the one that asks for the schema", func() bool {
+					_, bytes := objects()
+					return bytes > 1<<20 && f.queue("CHUNKS").NumPending == 2
+				})
+			}
 			output := scratch(t, "out.jsonl")
 			args := append([]string{input, "-o", output}, promptFlags...)
 			cancelled := f.submit(args...)
-			eventually(t, "a chunk waits in the object store", func() bool { _, bytes := objects(); return bytes > 1<<20 })
+			awaitObject()
 			run, _ := objects()
 			f.operator("cancel", run).exits(0)
 			cancelled.exits(1, "cancelled")
 			f.awaitClean()
 
+			job := f.submit(args...)
+			awaitObject()
+			broker.kill()
+			must(t, os.RemoveAll(broker.store))
+			broker.start(t)
+
 			f.preprocessor()
 			doomed := f.slowWorker(time.Hour)
-			job := f.submit(args...)
 			eventually(t, "the worker holds two batches", func() bool { return f.queue("BATCHES").NumAckPending >= 2 })
 			doomed.kill()
 			f.worker()
-			job.exits(0)
+			job.exits(0, "sending them again")
 			requireSameOutput(t, output, want)
-			if log := job.stderr.String(); strings.Contains(log, "sending them again") {
-				t.Error("rows were lost with the worker")
-			}
 			f.awaitClean()
 		})
 	}
