@@ -55,11 +55,14 @@ func (o orientation) upright(stored raster) raster {
 
 // gather fills a row from pixels that are step bytes apart. All but the last move as words, with a byte that the
 // next overwrites.
+//
+//go:noinline
 func gather(row, source []byte, from, step int) {
-	for ; len(row) > channels; row, from = row[channels:], from+step {
-		binary.LittleEndian.PutUint32(row, binary.LittleEndian.Uint32(source[from:from+4:from+4]))
+	last := len(row) - channels
+	for i := 0; i < last; i, from = i+channels, from+step {
+		binary.LittleEndian.PutUint32(row[i:i+4:i+4], binary.LittleEndian.Uint32(source[from:from+4:from+4]))
 	}
-	copy(row, source[from:])
+	copy(row[last:], source[from:])
 }
 
 // metadata is where a file may state its orientation. Damage to it is ignored, as viewers ignore it.

@@ -2,6 +2,8 @@
 //
 // A family plans a row from the image's size alone, so a row that is past a limit fails before its image is decoded.
 // Pixels stay bytes: the graph normalizes them.
+//
+// The innermost loops are marked go:noinline: inside their callers they run out of registers, at up to thrice the time.
 package picture
 
 import (

@@ -161,10 +161,10 @@ func blendColumns(source raster, columns []taps) raster {
 	return target
 }
 
+//go:noinline
 func pairRows(pairs [][channels]uint64, upper, lower []byte) {
-	for x := range pairs {
-		// The fourth byte of each word is the next pixel's, or spare.
-		i := x * channels
+	// The fourth byte of each word is the next pixel's, or spare.
+	for x, i := 0, 0; x < len(pairs); x, i = x+1, i+channels {
 		both := uint64(binary.LittleEndian.Uint32(upper[i:i+4:i+4])) | uint64(binary.LittleEndian.Uint32(lower[i:i+4:i+4]))<<32
 		pair := &pairs[x]
 		pair[0], pair[1], pair[2] = both&lowBytes, both>>8&lowBytes, both>>16&lowBytes
@@ -174,19 +174,24 @@ func pairRows(pairs [][channels]uint64, upper, lower []byte) {
 const lowBytes = 0xff<<32 | 0xff
 
 func blendPairs(upper, lower []byte, pairs [][channels]uint64, columns []taps) {
-	for x, column := range columns {
-		var r, g, b uint64 = startingSums, startingSums, startingSums
-		run := pairs[column.first:][:len(column.weights)]
-		for i, weight := range column.weights {
-			r += run[i][0] * weight
-			g += run[i][1] * weight
-			b += run[i][2] * weight
-		}
-		i := x * channels
-		high, low := lower[i:i+channels:i+channels], upper[i:i+channels:i+channels]
-		low[0], low[1], low[2] = lowLevel(r), lowLevel(g), lowLevel(b)
-		high[0], high[1], high[2] = highLevel(r), highLevel(g), highLevel(b)
+	for x := range columns {
+		r, g, b := weighPairs(pairs[columns[x].first:], columns[x].weights)
+		low, high := (*[channels]byte)(upper[x*channels:]), (*[channels]byte)(lower[x*channels:])
+		low[0], high[0] = lowLevel(r), highLevel(r)
+		low[1], high[1] = lowLevel(g), highLevel(g)
+		low[2], high[2] = lowLevel(b), highLevel(b)
 	}
+}
+
+//go:noinline
+func weighPairs(pairs [][channels]uint64, weights []uint64) (r, g, b uint64) {
+	r, g, b = startingSums, startingSums, startingSums
+	pairs = pairs[:len(weights)]
+	for i, weight := range weights {
+		pair := &pairs[i]
+		r, g, b = r+pair[0]*weight, g+pair[1]*weight, b+pair[2]*weight
+	}
+	return r, g, b
 }
 
 // blendRows resizes vertically, eight bytes at a time. What spills past a row is overwritten by the next.
@@ -203,18 +208,25 @@ func blendRows(source raster, rows []taps) raster {
 
 func blendRow(target, source []byte, stride int, weights []uint64) {
 	for x := 0; x < len(target); x += 8 {
-		var a, b, c, d uint64 = startingSums, startingSums, startingSums, startingSums
-		i := x
-		for _, weight := range weights {
-			word := binary.LittleEndian.Uint64(source[i : i+8 : i+8])
-			a += (word & lowBytes) * weight
-			b += (word >> 8 & lowBytes) * weight
-			c += (word >> 16 & lowBytes) * weight
-			d += (word >> 24 & lowBytes) * weight
-			i += stride
-		}
-		out := target[x : x+8 : x+8]
-		out[0], out[1], out[2], out[3] = lowLevel(a), lowLevel(b), lowLevel(c), lowLevel(d)
-		out[4], out[5], out[6], out[7] = highLevel(a), highLevel(b), highLevel(c), highLevel(d)
+		a, b, c, d := weighWords(source, x, stride, weights)
+		out := (*[8]byte)(target[x : x+8])
+		out[0], out[4] = lowLevel(a), highLevel(a)
+		out[1], out[5] = lowLevel(b), highLevel(b)
+		out[2], out[6] = lowLevel(c), highLevel(c)
+		out[3], out[7] = lowLevel(d), highLevel(d)
 	}
+}
+
+//go:noinline
+func weighWords(source []byte, i, stride int, weights []uint64) (a, b, c, d uint64) {
+	a, b, c, d = startingSums, startingSums, startingSums, startingSums
+	for _, weight := range weights {
+		word := binary.LittleEndian.Uint64(source[i : i+8 : i+8])
+		a += (word & lowBytes) * weight
+		b += (word >> 8 & lowBytes) * weight
+		c += (word >> 16 & lowBytes) * weight
+		d += (word >> 24 & lowBytes) * weight
+		i += stride
+	}
+	return a, b, c, d
 }

@@ -14,7 +14,7 @@ type colourSpace struct {
 }
 
 // pack takes red and blue with 6 bits of fraction, and green with 16.
-func pack(red, green, blue int) uint64 { return uint64(red + blue<<16 + green<<32) }
+func pack(red, green, blue int) uint64 { return uint64(red + blue<<16 + green<<38) }
 
 var packedBias = pack(clampBias<<6, clampBias<<16, clampBias<<6)
 
@@ -76,6 +76,7 @@ func (s *colourSpace) rowFiller(m *image.YCbCr) func(row []byte, y int) {
 	}
 }
 
+//go:noinline
 func blendChromaRows(quarters []uint32, nearCb, nearCr, farCb, farCr []byte) {
 	n := len(quarters)
 	nearCb, nearCr, farCb, farCr = nearCb[:n], nearCr[:n], farCb[:n], farCr[:n]
@@ -85,6 +86,8 @@ func blendChromaRows(quarters []uint32, nearCb, nearCr, farCb, farCr []byte) {
 }
 
 // interpolate doubles a row, whose last sample is given twice.
+//
+//go:noinline
 func (s *colourSpace) interpolate(chroma, quarters []uint32) {
 	left, here, odd := quarters[0], quarters[0], s.oddRounding*bothHalves
 	for i, right := range quarters[1:] {
@@ -102,11 +105,14 @@ func repeat(chroma, quarters []uint32, times int) {
 	}
 }
 
+//go:noinline
 func (s *colourSpace) convert(row, luma []byte, chroma []uint32) {
 	chroma = chroma[:len(luma)]
 	for x, y := range luma {
 		sums := s.y[y] + s.cb[byte(chroma[x])] + s.cr[byte(chroma[x]>>16)]
-		pixel := row[x*channels : x*channels+channels : x*channels+channels]
-		pixel[0], pixel[1], pixel[2] = clamped[sums>>6&1023], clamped[sums>>48&1023], clamped[sums>>22&1023]
+		pixel := (*[channels]byte)(row[x*channels : x*channels+channels : x*channels+channels])
+		pixel[0] = clamped[uint16(sums)>>6]
+		pixel[1] = clamped[sums>>54]
+		pixel[2] = clamped[uint32(sums)>>22]
 	}
 }
