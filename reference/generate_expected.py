@@ -20,9 +20,7 @@ USUAL_NEW_TOKENS = 256
 # What simpletransformers' T5Model.predict passes to generate, under the same names.
 PASSED = ["num_beams", "length_penalty", "early_stopping", "repetition_penalty"]
 # It renders a user's turn as Gemma's template does.
-TRIMMING_TEMPLATE = (
-    "{{ bos_token + '<start_of_turn>user\n' + messages[0]['content'] | trim + '<end_of_turn>\n<start_of_turn>model\n' }}"
-)
+TRIMMING_TEMPLATE = "{{ bos_token + '<start_of_turn>user\n' + messages[0]['content'] | trim + '<end_of_turn>\n<start_of_turn>model\n' }}"
 
 
 def generate(folder: str, texts: list[str], _: list[str], options: Row) -> list[Row]:
@@ -64,7 +62,13 @@ def cases() -> Iterator[Row]:
     yield case("t5", "generate", num_beams=3, length_penalty=2.0, min_new_tokens=4, max_new_tokens=12)
     yield case("t5", "generate", repetition_penalty=1.5, no_repeat_ngram_size=2, max_new_tokens=12)
 
-    saved: Row = {"num_beams": 2, "max_length": 9, "min_length": 5, "no_repeat_ngram_size": 1, "early_stopping": "never"}
+    saved: Row = {
+        "num_beams": 2,
+        "max_length": 9,
+        "min_length": 5,
+        "no_repeat_ngram_size": 1,
+        "early_stopping": "never",
+    }
     yield case("flan-t5", "generate", "saved", {SETTINGS: saved})
     yield case("flan-t5", "generate", "old-keys", {SETTINGS: None, "config.json": saved})
     undone: Row = {"num_beams": 1, "max_new_tokens": 14, "min_new_tokens": 0, "no_repeat_ngram_size": 0}

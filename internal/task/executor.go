@@ -60,9 +60,6 @@ func Load(ctx context.Context, m *model.Model, config Config, open OpenFunc) (*E
 	if e.computer, e.graph, err = p.task.load(ctx, p, config, open); err != nil {
 		return nil, err
 	}
-	for _, notice := range e.Notices(messages.Options{}) {
-		config.Logger.Warn(notice, zap.String("model", m.Source))
-	}
 	return e, nil
 }
 

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
+
+	"go.uber.org/zap"
 
 	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/decode"
@@ -38,6 +41,8 @@ func prepareGenerate(j *job) (prepareFunc, error) {
 	}
 	first := prepareInput
 	switch {
+	case j.model.Config.Source && j.MaxLength > maxSource:
+		return nil, fmt.Errorf("--max-length %d is more than the limit of %d", j.MaxLength, maxSource)
 	case j.model.Config.Source:
 	case j.Long == "truncate":
 		return nil, errors.New("--long truncate does not apply to this model, which would continue a cut prompt: a row that is too long fails")
@@ -73,6 +78,9 @@ func loadGenerator(ctx context.Context, p *Preparer, config Config, open OpenFun
 	g := &generator{vocabulary: built.Decoder.Vocabulary}
 	if _, err := g.settings(&job{Preparer: p, Options: messages.Options{NumBeams: 1}}); err != nil {
 		return nil, loaded, err
+	}
+	if said := p.generation.notices(messages.Options{}); len(said) > 0 {
+		config.Logger.Warn("for a job with no flags: "+strings.Join(said, "; "), zap.String("model", p.model.Source))
 	}
 	if !config.CUDA {
 		loaded.sliceTokens = cpuSliceTokens(built.Decoder)

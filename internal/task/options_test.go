@@ -75,6 +75,7 @@ func TestBadOptionsRefuseTheJob(t *testing.T) {
 		{"bert-embed", options{PromptName: "query"}, false, "names no prompts"},
 		{"t5", options{}, true, "--pair-column does not apply to generate"},
 		{"t5", options{Strip: "("}, false, "--strip needs a regular expression"},
+		{"t5", options{MaxLength: 8193}, false, "--max-length 8193 is more than the limit of 8192"},
 		{"t5", options{NumBeams: 17}, false, "--num-beams 17 is more than the limit of 16"},
 		{"t5", options{MaxNewTokens: 8193}, false, "more than the limit of 8192"},
 		{"t5", options{MinNewTokens: new(8193)}, false, "more than the 8192 that an output can have"},
@@ -100,6 +101,8 @@ func TestLengthLimit(t *testing.T) {
 		{"st-old", nil, 100, 100},
 		{"st-old", edits{"sentence_bert_config.json": object{"max_seq_length": 4096}}, 0, 128},
 		{"bert-embed", tokenizer(20), 0, 20},
+		{"t5", edits{argsFile: object{"max_seq_length": 30}}, 0, 30},
+		{"t5", edits{argsFile: object{"max_seq_length": 30}}, 300, 300},
 		{"roberta-embed", tokenizer(1e30), 0, 128},
 		{"onnx-embed", edits{"config.json": object{"model_type": "camembert"}, "tokenizer_config.json": object{"model_max_length": 130}}, 0, 128},
 	} {

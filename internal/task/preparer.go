@@ -84,7 +84,7 @@ func (p *Preparer) checkParts(parts batch.Parts, prefix string) error {
 	images, text, source := p.pictures != nil, p.tokenizer != nil, p.model.Source
 	switch {
 	case parts.Image && !images:
-		return fmt.Errorf("%s reads only text: leave out --image-column, or use a model that reads images", source)
+		return fmt.Errorf("%s reads only text, and these rows have images: leave out --image-column, or use a model that reads images", source)
 	case !parts.Image && images:
 		return fmt.Errorf("%s reads images, and these rows have none: give them with --image-column", source)
 	case parts.Text && !text:

@@ -16,6 +16,8 @@ const (
 	usualNewTokens = 256
 	maxNewTokens   = 8192
 	maxBeams       = 16
+	// maxSource bounds T5's input, which has no last position, and whose memory grows with the square of its length.
+	maxSource = 8192
 )
 
 // generation is what a model's files say about generating.
@@ -34,10 +36,12 @@ func (p *Preparer) readGeneration() (err error) {
 	if g.Generation, err = p.model.ReadGeneration(); err != nil {
 		return err
 	}
-	switch {
-	case g.Args != nil:
+	if g.Args != nil {
 		p.maxLength = cmp.Or(g.Args.MaxLength, p.maxLength)
-	case !c.Source:
+	}
+	if c.Source {
+		p.maxLength = min(p.maxLength, maxSource)
+	} else {
 		p.maxLength = max(1, c.Positions-1) // The last position is the output's.
 	}
 	if !c.Source && !c.Images {
@@ -120,7 +124,7 @@ func (g *generation) argsNotices(opts messages.Options, s decode.Settings) []str
 		flag    string
 		value   any
 	}{
-		{args.MaxLength != 0 && opts.MaxLength == 0, "--max-length", args.MaxLength},
+		{args.MaxLength != 0 && opts.MaxLength == 0, "--max-length", min(args.MaxLength, maxSource)},
 		{args.MaxNewTokens != 0 && opts.MaxNewTokens == 0, "--max-new-tokens", args.MaxNewTokens},
 		{args.NumBeams != 0 && opts.NumBeams == 0, "--num-beams", args.NumBeams},
 		{args.LengthPenalty != nil && opts.LengthPenalty == nil && s.NumBeams > 1, "--length-penalty", s.LengthPenalty},

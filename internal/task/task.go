@@ -74,12 +74,12 @@ func find(m *model.Model, name string) (*definition, error) {
 	case m.ONNX != "":
 	case c.Images && !d.images:
 		return nil, fmt.Errorf("%s reads images, and --task %s reads only text: leave out --task", m.Source, d.name)
-	case d.head == "":
-		return nil, m.Refuse(fmt.Errorf("--task %s needs an ONNX graph, and none was named by --onnx", d.name))
 	case generates && !c.Builds(graph.Generation):
 		return nil, fmt.Errorf("%s cannot generate text, since its architecture is %q: leave out --task", m.Source, c.Type)
 	case !generates && !c.Builds(graph.Embedding):
 		return nil, fmt.Errorf("%s can only generate text: leave out --task %s", m.Source, d.name)
+	case d.head == "":
+		return nil, m.Refuse(fmt.Errorf("--task %s needs an ONNX graph, and none was named by --onnx", d.name))
 	case d.head != graph.Embedding && d.head != c.Head && c.Class != "":
 		// Checked by class, since BERT's two classifiers have the same tensors.
 		return nil, fmt.Errorf("%s has no trained head for --task %s: it was saved as %s. Leave out --task, or use a model fine-tuned for %s",
