@@ -16,7 +16,11 @@ import (
 )
 
 func TestUnreadableFilesSayWhy(t *testing.T) {
+	progressive := sample("progressive.jpg")
+	end := len(progressive) - 2
+	lastScan := progressive[bytes.LastIndex(progressive, []byte{0xff, scanMarker}):end]
 	for want, data := range map[string][]byte{
+		"limit of 100 scans":              slices.Insert(progressive, end, bytes.Repeat(lastScan, maxScans)...),
 		"is empty":                        nil,
 		`starts with "<!DOCTYPE html>\n"`: []byte("<!DOCTYPE html>\n<html>"),
 		"progressive and has restart":     sample("progressive-restarts.jpg"),

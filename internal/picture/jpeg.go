@@ -11,12 +11,13 @@ import (
 
 const (
 	progressiveMarker = 0xc2
+	endMarker         = 0xd9
 	scanMarker        = 0xda
 	restartsMarker    = 0xdd
 	app1Marker        = 0xe1
 )
 
-// jpegSegments yields the marker and content of each segment before the first scan.
+// jpegSegments yields the marker and content of each segment. The first scan is the last, with the rest of the file.
 func jpegSegments(data []byte) iter.Seq2[byte, []byte] {
 	return func(yield func(byte, []byte) bool) {
 		for rest := data[2:]; len(rest) >= 4; {
@@ -25,7 +26,11 @@ func jpegSegments(data []byte) iter.Seq2[byte, []byte] {
 				rest = rest[1:]
 				continue
 			}
-			if marker == scanMarker || end < 4 || end > len(rest) || !yield(marker, rest[4:end]) {
+			if marker == scanMarker {
+				yield(marker, rest)
+				return
+			}
+			if end < 4 || end > len(rest) || !yield(marker, rest[4:end]) {
 				return
 			}
 			rest = rest[end:]
@@ -46,20 +51,23 @@ func jpegMetadata(data []byte) (m metadata) {
 	return m
 }
 
-// jpegFrame explains a fault of Go's decoder, which calls some sound files damaged: in a progressive scan of
-// a subsampled image, it counts the blocks between restart markers wrongly.
+// Each scan passes over the whole image, so a small file of many could take hours. Encoders write about ten.
+const maxScans = 100
+
 func jpegFrame(r *reader, _ image.Point) (image.Image, error) {
-	frame, err := jpeg.Decode(r)
-	if err == nil {
-		return frame, nil
-	}
 	var has [256]bool
-	for marker := range jpegSegments(r.data) {
+	for marker, content := range jpegSegments(r.data) {
 		has[marker] = true
+		scans, _, _ := bytes.Cut(content, []byte{0xff, endMarker})
+		if marker == scanMarker && bytes.Count(scans, []byte{0xff, scanMarker}) > maxScans {
+			return nil, fmt.Errorf("it is past the limit of %d scans: save it again", maxScans)
+		}
 	}
-	if has[progressiveMarker] && has[restartsMarker] {
+	frame, err := jpeg.Decode(r)
+	// Go's decoder calls such files damaged if they are subsampled: it miscounts the blocks between restart markers.
+	if err != nil && has[progressiveMarker] && has[restartsMarker] {
 		return nil, fmt.Errorf("it is progressive and has restart markers, which is not supported: "+
 			"jpegtran -copy all rewrites it with no loss (%w)", err)
 	}
-	return nil, err
+	return frame, err
 }

@@ -3,7 +3,7 @@
 // A family plans a row from the image's size alone, so a row that is past a limit fails before its image is decoded.
 // Pixels stay bytes: the graph normalizes them.
 //
-// The innermost loops are marked go:noinline: inside their callers they run out of registers, at up to thrice the time.
+// The innermost loops are never inlined: in their callers they run out of registers, and take up to three times as long.
 package picture
 
 import (

@@ -50,7 +50,7 @@ type settings map[string]json.RawMessage
 var inert = []string{
 	"processor_class", "_processor_class", "_valid_processor_keys", "do_convert_rgb", "data_format", "input_data_format",
 	"device", "disable_grouping", "return_tensors", "return_row_col_info", "do_pad", "default_to_square",
-	"video_processor", "video_sampling",
+	"video_processor", "video_sampling", "vision_token_id",
 }
 
 func readFolder(dir string) (*folder, error) {

@@ -38,6 +38,7 @@ func readOneTile(f *folder, class string, usualPatchSize int) oneTile {
 	}
 	t := oneTile{filter: f.common(resample, usual), patchSize: f.patchSize(usualPatchSize)}
 
+	f.require("use_square_size", false)
 	size = take(f, "size", size)
 	switch {
 	case size["shortest_edge"] != 0:
