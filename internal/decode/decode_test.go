@@ -47,7 +47,7 @@ func plainly(ctx context.Context, m *Model, rows []Row, s Settings) []Result {
 }
 
 func TestShortcutsDoNotChangeAnOutput(t *testing.T) {
-	for _, name := range []string{"t5"} {
+	for _, name := range []string{"t5", "llama-generate"} {
 		plain := onCPU.open(t, testenv.Tiny(name))
 		models := []Model{*plain, *cudaOnCPU.open(t, testenv.Tiny(name))}
 		rapid.Check(t, func(t *rapid.T) {

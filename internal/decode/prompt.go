@@ -130,15 +130,16 @@ func (g *group) promptFeed(p piece, after, n int) *feed {
 				}
 				f.positions[token*d.PositionAxes+axis] = position
 			}
-			distances, seen := f.distancesOf(token), at+1
+			distances := f.distancesOf(token)
 			if d.PrefixPrompt {
-				seen = to
+				clear(distances[read+padding:]) // it sees the whole prompt, whatever a layer's window
+				continue
 			}
 			for slot := range from {
 				distances[slot] = int32(at - slot)
 			}
-			for other := from; other < seen; other++ {
-				distances[read+padding+other-from] = int32(max(at-other, 0))
+			for other := from; other <= at; other++ {
+				distances[read+padding+other-from] = int32(at - other)
 			}
 		}
 	}

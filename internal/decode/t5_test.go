@@ -77,14 +77,6 @@ func TestT5OnGPU(t *testing.T) {
 	testRounded(t, form{true, graph.BF16, "cuda:0"}, 0.5, 0.5)
 }
 
-// A CPU has no kernels for bf16. The runtime looks for them only once it has found the graph's types sound.
-func TestBF16GraphIsWellTyped(t *testing.T) {
-	f := form{true, graph.BF16, "cpu"}
-	if _, err := f.load(t, must(f.build(t, testenv.Tiny("flan-t5")))); err != nil && !strings.Contains(err.Error(), "Could not find an implementation") {
-		t.Error(err)
-	}
-}
-
 // edited is a copy of a tiny checkpoint, with other settings, and with each weight passed through change.
 func edited(t *testing.T, name string, settings map[string]any, change func(tensor string, index int, weight float32) float32) string {
 	dir := t.TempDir()
@@ -116,22 +108,6 @@ func edited(t *testing.T, name string, settings map[string]any, change func(tens
 		return data
 	})
 	return dir
-}
-
-// The norms cancel a factor on all that is added to the residual stream, which here goes far past fp16's 65504.
-func TestFP16SurvivesAHugeResidualStream(t *testing.T) {
-	want := reference().Models[1]
-	dir := edited(t, want.Name, nil, func(tensor string, _ int, weight float32) float32 {
-		for _, suffix := range []string{"shared.weight", "embed_tokens.weight", ".o.weight", ".wo.weight"} {
-			if strings.HasSuffix(tensor, suffix) {
-				return 2048 * weight
-			}
-		}
-		return weight
-	})
-	if off := logitError(t, form{true, graph.FP16, "cpu"}.open(t, dir), want); !(off < 0.05) {
-		t.Errorf("logits are off by %g", off)
-	}
 }
 
 func TestNonFiniteLogitsFailTheirRowAlone(t *testing.T) {

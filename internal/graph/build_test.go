@@ -219,16 +219,22 @@ func TestDescribe(t *testing.T) {
 // Caches outlive releases, so a change to a graph needs a new version, which gives new fingerprints. These digests
 // also show that neither depends on the machine.
 func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
-	const wantFingerprint, wantGraphs = "473c55b305f994f8ca68a217f192fa6a", "2c8575860045380c892022345d88836e"
+	const wantFingerprint, wantGraphs = "eb7b9e96f93fd104cd651b2b69b60fe2", "832e4dbf9848fd27b49a8fc981c1cdbc"
 	if got := must(graph.Build(t.Context(), named("bert-embed").request(t))).Fingerprint; got != wantFingerprint {
 		t.Errorf("the fingerprint is %s", got)
 	}
 	graphs := sha256.New()
-	for _, c := range reference().Cases {
+	others := []testCase{{Dir: "testdata/models/qwen3-embed", Head: graph.Embedding, Modes: []graph.Mode{graph.LastToken}}}
+	for _, name := range []string{"t5", "flan-t5", "llama-generate"} {
+		others = append(others, testCase{Dir: "testdata/models/" + name, Head: graph.Generation})
+	}
+	for _, c := range slices.Concat(reference().Cases, others) {
 		req := c.request(t)
 		for _, form := range []change{on(false, graph.FP32), on(false, graph.Int8), on(true, graph.FP16)} {
 			form(t, &req)
-			graphs.Write(must(os.ReadFile(must(graph.Build(t.Context(), req)).Path)))
+			for _, path := range graphFiles(t, req) {
+				graphs.Write(must(os.ReadFile(path)))
+			}
 		}
 	}
 	if got := hex.EncodeToString(graphs.Sum(nil)[:16]); got != wantGraphs {

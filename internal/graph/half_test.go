@@ -115,9 +115,10 @@ func kindOf(node []byte) string {
 func openEmulated(t *testing.T, req graph.Request, precision graph.Precision) *decode.Model {
 	req.CUDA, req.Precision = true, precision
 	edit := map[graph.Precision]func([]byte) []byte{graph.FP16: limitToFP16, graph.BF16: emulateBF16}[precision]
-	path := must(graph.Build(t.Context(), req)).Path
-	edited := replaceFields(must(os.ReadFile(path)), modelGraph, func(g []byte) []byte { return field(modelGraph, rewriteNodes(g, edit)) })
-	succeed(t, os.WriteFile(path, edited, 0o666))
+	for _, path := range graphFiles(t, req) {
+		edited := replaceFields(must(os.ReadFile(path)), modelGraph, func(g []byte) []byte { return field(modelGraph, rewriteNodes(g, edit)) })
+		succeed(t, os.WriteFile(path, edited, 0o666))
+	}
 	return openGenerator(t, req, "cpu")
 }
 

@@ -194,3 +194,8 @@ func renameTensors(t testing.TB, dir string, rename func(string) string, extra .
 		}
 	})
 }
+
+// graphFiles builds a request, and lists its graphs.
+func graphFiles(t testing.TB, req graph.Request) []string {
+	return must(filepath.Glob(filepath.Join(filepath.Dir(must(graph.Build(t.Context(), req)).Path), "*.onnx")))
+}

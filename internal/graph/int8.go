@@ -14,7 +14,7 @@ type origin struct {
 // quantizedLinear multiplies in int8. ONNX Runtime gives all of x one scale, so a few huge values would leave the rest
 // with only a level or two. Trained encoders have such values in two places, and each is evened out first.
 func (b *builder) quantizedLinear(x value, l linear) value {
-	if l.in <= l.out {
+	if l.in <= l.out || b.origins[x].gains != nil {
 		return b.int8Product(b.evenChannels(x, l))
 	}
 	// The inside of a feed-forward layer spikes at some tokens. Each token is scaled by its own peak.
@@ -50,6 +50,31 @@ func (b *builder) evenChannels(x value, l linear) (value, linear) {
 		l.weight[i] *= excess[i%l.in]
 	}
 	return b.once("even "+string(x), func() value { return b.op("Mul", x, b.vector(inverse)) }), l
+}
+
+// mixChannels turns x and the layer's weights alike, a block of channels at a time, which leaves their product as it
+// was. A table of tokens has a few huge channels that would otherwise take all of each token's levels.
+func (b *builder) mixChannels(x value, l linear) (value, linear) {
+	block := min(l.in&-l.in, 64)
+	turn := make([]float32, block*block)
+	for i := range block {
+		turn[i*block+i] = 1
+	}
+	hadamard(turn, block)
+	hadamard(l.weight, block)
+	return b.reshape(b.op("MatMul", b.reshape(x, -1, block), b.constant(turn, block, block)), -1, l.in), l
+}
+
+// hadamard applies the orthonormal Walsh-Hadamard transform to each block of values. block is a power of two.
+func hadamard(values []float32, block int) {
+	for half := 1; half < block; half *= 2 {
+		for pair := range slices.Chunk(values, 2*half) {
+			for i := range half {
+				pair[i], pair[i+half] = pair[i]+pair[i+half], pair[i]-pair[i+half]
+			}
+		}
+	}
+	scale(values, 1/math.Sqrt(float64(block)))
 }
 
 // int8Product gives the weights of each output a scale of their own.

@@ -138,7 +138,7 @@ func (b *builder) lookup(table tensor, ids value) value { return b.op("Gather", 
 // unembed multiplies x by each of a table's rows.
 func (b *builder) unembed(x value, table tensor) value {
 	if b.quantize {
-		return b.linear(x, linear{in: table.Shape[1], out: table.Shape[0], weight: table.values()})
+		return b.int8Product(b.mixChannels(b.evenChannels(x, linear{in: table.Shape[1], out: table.Shape[0], weight: table.values()})))
 	}
 	return b.op("Gemm", x, b.table(table), attr{"transB", 1})
 }
