@@ -56,7 +56,7 @@ func newImageCase(t testing.TB, name string) imageCase {
 	c := imageCase{device: "cpu", want: visionReference().Models[name]}
 	c.Request = testCase{Dir: filepath.Join("testdata", "models", name), Head: graph.Embedding}.request(t)
 	processor := must(picture.Load(c.Dir))
-	c.Pixels = graph.Pixels(processor.Pixels())
+	c.Pixels, c.Precision = graph.Pixels(processor.Pixels()), graph.FP32
 	if processor.Prompted() {
 		c.Head, c.tokenizer = graph.Generation, must(tokenize.Load(c.Dir))
 	} else if strings.HasSuffix(name, "classify") {
@@ -145,7 +145,7 @@ func (c imageCase) requireEncoded(t *testing.T) {
 		}
 		got, want = append(got, values), append(want, slices.Concat(c.want[i].Output, c.want[i].Features))
 	}
-	c.requireAgreement(t, got, want)
+	requireAgreement(t, got, want, c.Precision)
 }
 
 func (c imageCase) requireLogits(t *testing.T, model *decode.Model) {
@@ -154,14 +154,5 @@ func (c imageCase) requireLogits(t *testing.T, model *decode.Model) {
 	for _, r := range c.want {
 		want = append(want, r.Logits)
 	}
-	c.requireAgreement(t, must(model.Logits(t.Context(), c.rows, decode.Settings{})), want)
-}
-
-func (c imageCase) requireAgreement(t *testing.T, got, want [][]float32) {
-	t.Helper()
-	if c.Precision == graph.Int8 || c.Precision == graph.FP16 {
-		requireSimilar(t, got, want, c.Precision)
-	} else {
-		requireClose(t, got, want, 1e-4)
-	}
+	requireAgreement(t, must(model.Logits(t.Context(), c.rows, decode.Settings{})), want, c.Precision)
 }
