@@ -109,8 +109,8 @@ func readShard(t *testing.T, location string) (rows []map[string]any) {
 	return rows
 }
 
-// tidyShards runs the recipe of docs/generate.md, and kills a worker that holds a batch. It returns the outputs' rows.
-func tidyShards(t *testing.T, shards, glob, url string) (rows []map[string]any) {
+// tidyShards runs the recipe of docs/generate.md, and kills its worker on the way. It returns the outputs' rows.
+func tidyShards(t *testing.T, shards, glob, url string, batchTokens int) (rows []map[string]any) {
 	upload(t, shards, url+"/input")
 	upload(t, payeeModel, url+"/my-t5")
 	f, reportPath, cache := newFleet(t), scratch(t, "report.json"), t.TempDir()
@@ -120,12 +120,15 @@ func tidyShards(t *testing.T, shards, glob, url string) (rows []map[string]any) 
 	// The job is sent to a fleet at zero.
 	job := f.submit(url+"/input/"+glob, "-o", url+"/output/", "--prefix", payeePrefix, "--strip", payeeStrip, "--report", reportPath)
 	job.logs("waiting for a preprocessor and a worker")
-	f.preprocessor("--batch-tokens=1500", "--cache", cache)
-	doomed := f.slowWorker(0, "--late-row=40", "--late-by=1h", "--cache", cache)
-	eventually(t, "the worker holds a batch", func() bool { return f.queue("BATCHES").NumAckPending > 0 })
+	doomed := f.slowWorker(3*batchDelay, "--cache", cache)
+	f.preprocessor(fmt.Sprint("--batch-tokens=", batchTokens), "--cache", cache)
+	f.midJob(job)
 	doomed.kill()
 	f.worker("--cache", cache)
 	job.exits(0, "model_args.json")
+	if workers := readReport(t, reportPath).Workers; len(workers) != 2 {
+		t.Errorf("each of two workers should have done a part: %+v", workers)
+	}
 
 	outputs, err := bucket.List(t.Context(), url+"/output")
 	must(t, err)
@@ -155,13 +158,13 @@ func TestShardsInABucketAreTidiedThoughAWorkerIsKilled(t *testing.T) {
 			must(t, os.WriteFile(filepath.Join(shards, fmt.Sprintf("batch_%03d.csv", shard)), file, 0o600))
 			want = append(want, rows...)
 		}
-		requireSameRows(t, tidyShards(t, shards, "batch_*.csv", url+"/payees"), want)
+		requireSameRows(t, tidyShards(t, shards, "batch_*.csv", url+"/payees", 400), want)
 	})
 	t.Run("real shards", func(t *testing.T) {
 		t.Parallel()
 		shards, calm := testenv.Shared(t, "data/text/shards"), scratch(t, "calm.csv.gz")
 		start(t, command("stoker", "run", shards, "-o", calm, "--model", payeeModel, "--prefix", payeePrefix, "--strip", payeeStrip)).exits(0)
-		requireSameRows(t, tidyShards(t, shards, "batch_*.csv.gz", url+"/real"), readShard(t, calm))
+		requireSameRows(t, tidyShards(t, shards, "batch_*.csv.gz", url+"/real", 4000), readShard(t, calm))
 	})
 }
 

@@ -107,6 +107,9 @@ def main() -> None:
     tokenizer.save_pretrained(FOLDER)
     (FOLDER / "model_args.json").write_text(json.dumps(MODEL_ARGS))
 
+    model.config.num_layers = model.config.num_decoder_layers  # generate sizes its cache by the first
+    # The slow class also trims what it decodes. The fast one does not, and is what transformers 5 keeps.
+    tokenizer = transformers.T5TokenizerFast.from_pretrained(FOLDER)
     texts = sorted(set(payees(draw, 130)))
     rows = zip(texts, predict(tokenizer, model, texts, 1), predict(tokenizer, model, texts, 3), strict=True)
     lines = [json.dumps({"text": text, "greedy": greedy, "beams": beams}) for text, greedy, beams in rows]
