@@ -102,7 +102,7 @@ def ner(model: str, texts: list[str], _: list[str], options: Row) -> list[Row]:
     ]
 
 
-TASKS = {task.__name__: task for task in (embed, embed_onnx, classify, rerank, ner)}
+TASKS: dict[str, Any] = {task.__name__: task for task in (embed, embed_onnx, classify, rerank, ner)}
 
 # The hub models that are checked: each one's reference and job options.
 REAL_MODELS: dict[str, tuple[str, Row]] = {
