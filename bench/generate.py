@@ -12,8 +12,8 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 import common
-from common import BIN, ROOT, measure, print_table, read_table
-from compare import model_folder, spread
+from common import BIN, ROOT, measure, print_table, read_table, spread
+from compare import model_folder
 
 REFERENCE = "transformers-fp32"
 CONTENDERS = f"{REFERENCE},stoker-fp32,ctranslate2-fp32,stoker-int8,ctranslate2-int8"
