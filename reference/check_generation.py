@@ -100,11 +100,12 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/stoker-reference")
     parser.add_argument("--max-length", type=int, default=160)
     parser.add_argument("--max-new-tokens", type=int, default=28)
+    parser.add_argument("--share", type=float, default=1, help="of the rows, for a quicker check")
     args = parser.parse_args()
     print("| model | file | beams | rows | cut off | the same | near ties | other |", "| --- " * 8 + "|", sep="\n")
     results = []
     for model, beams, (name, (count, prefix)) in itertools.product(args.models, [1, 4], FILES.items()):
-        rows = random.Random(0).sample(read(args.shared / "data/text" / name), count)
+        rows = random.Random(0).sample(read(args.shared / "data/text" / name), max(1, round(count * args.share)))
         texts = sorted((row["text"] for row in rows), key=len)
         case = Case(model, prefix, beams, args.max_length, args.max_new_tokens)
         results.append(check(args.stoker, case, name, texts, reference(case, texts, args.cache)))

@@ -56,7 +56,17 @@ def random_texts(count: int, seed: int) -> list[str]:
 def crowded_texts(count: int, seed: int) -> list[str]:
     """Few kinds of character in every order, which is what tells the patterns for splitting apart."""
     draw = random.Random(seed)
-    parts = [*"    \n\n\r\t\xa0112²٣.,!?'''stSmdſ▁火", "re", "Ll", "n't", "do not", "the", "<s>", "<image>", "<|im_end|>"]
+    parts = [
+        *"    \n\n\r\t\xa0112²٣.,!?'''stSmdſ▁火",
+        "re",
+        "Ll",
+        "n't",
+        "do not",
+        "the",
+        "<s>",
+        "<image>",
+        "<|im_end|>",
+    ]
     return ["".join(draw.choices(parts, k=draw.randrange(48))) for _ in range(count)]
 
 
@@ -115,7 +125,9 @@ def with_added(tokenizer: Tokenizer, last: AddedToken = PHRASE) -> Tokenizer:
     return copy
 
 
-def save(name: str, model_type: str, tokenizer: Tokenizer | tuple[str, bytes], old_files: bool = False, **files: Any) -> None:
+def save(
+    name: str, model_type: str, tokenizer: Tokenizer | tuple[str, bytes], old_files: bool = False, **files: Any
+) -> None:
     """The tokenizer may also be the name and content of a SentencePiece model."""
     folder = TESTDATA / "tokenizers" / name
     folder.mkdir(parents=True, exist_ok=True)
