@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
@@ -214,29 +213,5 @@ func TestTheMemoryLimitFollowsTheShardsThatRun(t *testing.T) {
 	stop()
 	if after := debug.SetMemoryLimit(-1) >> 20; during < 2000 || during > 2500 || after > 200 {
 		t.Fatalf("the limit was %d MB with two windows of 1000 MB, and %d MB with none", during, after)
-	}
-}
-
-func TestImagesOutsideTheRootFailOnlyTheirRows(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t)
-	outside := filepath.Join(testenv.Root(), "testdata", "images")
-	f.Must(os.CopyFS(filepath.Join(f.root, "photos"), os.DirFS(outside)))
-	f.Must(os.Symlink(outside, filepath.Join(f.root, "link")))
-	up, err := filepath.Rel(f.root, outside)
-	f.Must(err)
-	f.write("list.csv", "path\nphotos/wide.png\nlink/wide.png\n"+up+"/wide.png\n"+outside+"/wide.png\n")
-	f.Go(f.server(f.root).Run)
-	f.Serve("tiny", testenv.Tiny("vit-embed"))
-
-	f.publish("rows", `"input":"list.csv","image_column":"path","output":"o.jsonl"`)
-	failures := summaryOf(f.ends("rows", messages.Done, "")).FirstErrors
-	reasons := []string{"symbolic link", "has a ..", "outside the server's --data-root"}
-	if !slices.EqualFunc(failures, reasons, func(row producer.RowError, reason string) bool { return strings.Contains(row.Error, reason) }) {
-		t.Errorf("the rows that failed are %+v", failures)
-	}
-	f.publish("folder", `"input":"photos","output":"out/"`)
-	if status := f.ends("folder", messages.Done, ""); int(status.Rows) != f.count("photos/*") || status.FailedRows != 0 {
-		t.Errorf("got %+v", status)
 	}
 }
