@@ -60,7 +60,7 @@ def differences(peer: Reference, files: list[Path], pixels: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="how many times each image is prepared")
+    parser.add_argument("--rounds", type=int, default=3, help="how many times each image is prepared")
     args = parser.parse_args()
     torch.set_num_threads(1)
     files = sorted(file for file in (DATA.parent / "images").iterdir() if file.suffix in KINDS["all"])
