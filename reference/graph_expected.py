@@ -21,7 +21,6 @@ CLASSES: dict[str, Any] = {
     "embedding": transformers.AutoModel,
     "sequence-classification": transformers.AutoModelForSequenceClassification,
     "token-classification": transformers.AutoModelForTokenClassification,
-    "generation": transformers.AutoModelForCausalLM,
 }
 PROMPT = 2
 
@@ -92,14 +91,14 @@ def make_cases() -> list[dict[str, Any]]:
     return cases
 
 
-def load(case: dict[str, Any]) -> Any:
+def load(case: dict[str, Any], auto: Any) -> Any:
     """A case's config entries replace the folder's, and None removes one."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(case["dir"], folder, dirs_exist_ok=True)
         path = Path(folder, "config.json")
         config = json.loads(path.read_text()) | case.get("config", {})
         path.write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
-        return CLASSES[case["head"]].from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+        return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 
 
 def compute(case: dict[str, Any], model: Any, row: dict[str, list[int]]) -> list[float]:
@@ -121,7 +120,7 @@ def main() -> None:
     rows, cases = make_rows(), make_cases()
     with torch.no_grad():
         for case in cases:
-            model = load(case)
+            model = load(case, CLASSES[case["head"]])
             case["outputs"] = [compute(case, model, row) for row in rows]
     lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases)
     (OUT / "expected.json").write_text(f'{{"rows":{json.dumps(rows)},\n"cases":[\n{lines}\n]}}\n')

@@ -26,6 +26,7 @@ VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
     ("qwen2", "unused window", OLDER | {"use_sliding_window": False}),
     ("gemma", "defaults", OLDER | {"hidden_act": None, "tie_word_embeddings": None}),
     ("gemma2", "defaults", OLDER | dict.fromkeys(["attn_logit_softcapping", "final_logit_softcapping"])),
+    ("paligemma2", "without images", {}),
 ]
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,16 +38,21 @@ REAL_PROMPTS = [
 ]
 
 
-def generate(model: Any, ids: list[int], **settings: Any) -> list[int]:
+def inputs(model: Any, ids: list[int]) -> dict[str, torch.Tensor]:
     prompt = torch.tensor([ids])
-    output = model.generate(prompt, attention_mask=torch.ones_like(prompt), pad_token_id=0, **settings)
-    return output[0, len(ids) :].tolist()
+    prefix = {"token_type_ids": torch.zeros_like(prompt)} if model.config.model_type == "paligemma" else {}
+    return {"input_ids": prompt, "attention_mask": torch.ones_like(prompt), **prefix}
+
+
+def generate(model: Any, ids: list[int], **settings: Any) -> list[int]:
+    return model.generate(**inputs(model, ids), pad_token_id=0, **settings)[0, len(ids) :].tolist()
 
 
 def generation_case(case: dict[str, Any], rows: list[list[int]]) -> dict[str, Any]:
-    model = load(case)
+    pictured = "paligemma" in case["dir"]
+    model = load(case, transformers.AutoModelForImageTextToText if pictured else transformers.AutoModelForCausalLM)
     settings = {"max_new_tokens": NEW_TOKENS, "eos_token_id": EOS}
-    logits = [model(torch.tensor([ids])).logits[0, -1].tolist() for ids in rows]
+    logits = [model(**inputs(model, ids)).logits[0, -1].tolist() for ids in rows]
     return case | {
         "outputs": [[round(logit, 6) for logit in row] for row in logits],
         "greedy": [generate(model, ids, **settings) for ids in rows],
@@ -55,7 +61,7 @@ def generation_case(case: dict[str, Any], rows: list[list[int]]) -> dict[str, An
 
 
 def embedding_case(case: dict[str, Any], rows: list[list[int]]) -> dict[str, Any]:
-    model = load(case)
+    model = load(case, transformers.AutoModel)
     return case | {"outputs": [compute(case, model, {"ids": ids}) for ids in rows]}
 
 

@@ -90,10 +90,27 @@ def save_embedder(folder: Path) -> None:
     save_tokenizer(tokenizer, folder)
 
 
+def save_paligemma2(folder: Path) -> None:
+    """Its decoder differs from Gemma 2 alone, which prompts without an image are enough to show."""
+    tower = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.PaliGemmaConfig(
+        text_config={"model_type": "gemma2", "vocab_size": VOCABULARY, **SIZE, **KINDS["gemma2"]},
+        vision_config={"image_size": 4, "patch_size": 2, "vision_use_head": False, **tower},
+        projection_dim=SIZE["hidden_size"],
+    )
+    model = transformers.PaliGemmaForConditionalGeneration(config)
+    randomize(model, folder.name)
+    model.to(torch.bfloat16).save_pretrained(folder)
+
+
 def main() -> None:
-    for name, save in {"llama-generate": save_chat, "qwen3-embed": save_embedder}.items():
-        if not (ROOT / name).exists():
-            save(ROOT / name)
+    for folder, save in {
+        ROOT / "llama-generate": save_chat,
+        ROOT / "qwen3-embed": save_embedder,
+        KINDS_ROOT / "paligemma2": save_paligemma2,
+    }.items():
+        if not folder.exists():
+            save(folder)
     for kind, settings in KINDS.items():
         if not (KINDS_ROOT / kind).exists():
             model = make_model(transformers.AutoModelForCausalLM, kind, kind, vocab_size=VOCABULARY, **settings)

@@ -51,7 +51,8 @@ func openGenerator(t testing.TB, req graph.Request, device string) *decode.Model
 	built, err := graph.Build(t.Context(), req)
 	succeed(t, err)
 	rt := must(engine.Start(t.Context(), engine.Config{Device: device, CacheDir: testenv.Cache(t)}))
-	m, err := decode.Open(built, nil, func(path string, sample map[string]messages.Tensor) (decode.Session, error) {
+	image := map[string]messages.Tensor{"pixels": messages.NewTensor(make([]uint8, 4*4*3), 1, 4, 4, 3)}
+	m, err := decode.Open(built, image, func(path string, sample map[string]messages.Tensor) (decode.Session, error) {
 		session, err := rt.Open(path, rt.Devices()[0], sample)
 		if err == nil {
 			t.Cleanup(func() { session.Close() })
@@ -93,6 +94,7 @@ func testLlamas(t *testing.T, device string, cuda bool, precision graph.Precisio
 		t.Run(string(precision)+" "+c.Name, func(t *testing.T) {
 			req := c.request(t)
 			req.CUDA, req.Precision = cuda, precision
+			req.Pixels = graph.Pixels{Height: 4, Width: 4, Rescale: 1, Std: [3]float64{1, 1, 1}} // for PaliGemma 2
 			m := openGenerator(t, req, device)
 			requireAgreement(t, firstLogits(t, m), c.Outputs, precision)
 			if precision == graph.FP32 {
