@@ -81,7 +81,7 @@ func requireTokens(t testing.TB, m *decode.Model, rows []decode.Row, s decode.Se
 
 func requireAgreement(t *testing.T, got, want [][]float32, precision graph.Precision) {
 	t.Helper()
-	if precision == graph.FP32 {
+	if precision == "" || precision == graph.FP32 {
 		requireClose(t, got, want, 1e-4)
 	} else {
 		requireSimilar(t, got, want, precision)
@@ -91,6 +91,9 @@ func requireAgreement(t *testing.T, got, want [][]float32, precision graph.Preci
 func testLlamas(t *testing.T, device string, cuda bool, precision graph.Precision) {
 	rows := llamaReference().Rows
 	for _, c := range llamaReference().Generators {
+		if len(c.Config) > 0 && (cuda || precision != graph.FP32) {
+			continue // one form shows that a config is read right
+		}
 		t.Run(string(precision)+" "+c.Name, func(t *testing.T) {
 			req := c.request(t)
 			req.CUDA, req.Precision = cuda, precision
