@@ -18,6 +18,7 @@ import torch
 import transformers
 from common import BIN, CORES, measure, print_table, read_table, write_table
 from compare import model_folder, spread
+from PIL import ImageOps
 from transformers.image_utils import load_image
 
 CLASSIFIER, GENERATOR = "google/vit-base-patch16-224", "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -101,8 +102,6 @@ def classify(args: argparse.Namespace, model: Path, folder: Path) -> None:
 
 def shaped_rows(args: argparse.Namespace, folder: Path) -> Rows:
     """Photos cut to different shapes. They are saved as PNG, which every decoder reads alike."""
-    from PIL import ImageOps
-
     rows = []
     distinct = [path for path in photos(args) if not path.stem.startswith("Landscape") or path.stem.endswith("1")]
     for i, path, shape, prompt in zip(range(args.generate_rows), *map(itertools.cycle, (distinct, SHAPES, PROMPTS))):
@@ -148,9 +147,9 @@ def generate(args: argparse.Namespace, published: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", default="classify,generate")
-    parser.add_argument("--precisions", default="fp32,int8", help="stoker's")
-    parser.add_argument("--classify-rows", type=int, default=64)
-    parser.add_argument("--generate-rows", type=int, default=4)
+    parser.add_argument("--precisions", default="fp32", help="of stoker, such as fp32,int8")
+    parser.add_argument("--classify-rows", type=int, default=36)
+    parser.add_argument("--generate-rows", type=int, default=6)
     parser.add_argument("--longest-edge", type=int, default=1024, help="SmolVLM's own is 2048: up to 17 tiles")
     parser.add_argument("--max-new-tokens", type=int, default=128)
     parser.add_argument("--batch", type=int, default=8, help="rows in a peer's batch")
