@@ -103,8 +103,9 @@ def classify(args: argparse.Namespace, model: Path, folder: Path) -> None:
 def shaped_rows(args: argparse.Namespace, folder: Path) -> Rows:
     """Photos cut to different shapes. They are saved as PNG, which every decoder reads alike."""
     rows = []
-    distinct = [path for path in photos(args) if not path.stem.startswith("Landscape") or path.stem.endswith("1")]
-    for i, path, shape, prompt in zip(range(args.generate_rows), *map(itertools.cycle, (distinct, SHAPES, PROMPTS))):
+    distinct = [path for path in photos(args) if not path.match("Landscape_[2-8].jpg")]  # one photo, turned eight ways
+    for i in range(args.generate_rows):
+        path, shape, prompt = distinct[i % len(distinct)], SHAPES[i % len(SHAPES)], PROMPTS[i % len(PROMPTS)]
         size = round(900 * min(1, shape)), round(900 / max(1, shape))
         ImageOps.fit(load_image(str(path)), size).save(folder / f"{i}.png")
         rows.append({"image": str(folder / f"{i}.png"), "prompt": prompt})
