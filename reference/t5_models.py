@@ -31,7 +31,8 @@ WORDS = " ".join(TEXT[:6]).split()
 
 def make_tokenizer() -> Any:
     if (ROOT / "t5").exists():
-        return transformers.T5TokenizerFast(tokenizer_file=str(ROOT / "t5/tokenizer.json"), extra_ids=0)
+        fast = transformers.T5TokenizerFast  # type: ignore[attr-defined]  # transformers 5 has it only as an alias
+        return fast(tokenizer_file=str(ROOT / "t5/tokenizer.json"), extra_ids=0)
     trainer = trainers.UnigramTrainer(
         vocab_size=200,
         special_tokens=["<pad>", "</s>", "<unk>"],

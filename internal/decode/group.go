@@ -102,6 +102,9 @@ func (g *group) inputs(f *feed) tensors {
 		graph.Scored:    count(f.scored),
 		graph.Wanted:    count(g.wanted),
 	}
+	if inputs[graph.Normalized] = count(1); g.settings.beams() > 1 {
+		inputs[graph.Normalized] = count(d.Vocabulary)
+	}
 	f.past.bind(inputs, g.names[graph.PastCache], 0, rows)
 	if g.built.CUDA {
 		inputs[graph.Steps] = count(f.steps)

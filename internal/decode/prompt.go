@@ -32,9 +32,15 @@ func (g *group) readPrompts(ctx context.Context, then func(*search, []candidates
 func (g *group) pieces(length func(*search) int) iter.Seq2[piece, int] {
 	return func(yield func(piece, int) bool) {
 		for p := (piece{}); p.to < len(g.rows); p.from = p.to {
-			longest := length(g.rows[p.from])
-			for p.to++; p.to < len(g.rows) && (p.to+1-p.from)*max(longest, length(g.rows[p.to])) <= g.pieceTokens; p.to++ {
-				longest = max(longest, length(g.rows[p.to]))
+			var longest, tokens int
+			for ; p.to < len(g.rows); p.to++ {
+				next := length(g.rows[p.to])
+				padded := (p.to + 1 - p.from) * max(longest, next)
+				// Another run costs about as much as this much padding.
+				if p.to > p.from && (padded > g.pieceTokens || padded-tokens-next > g.pieceTokens/32) {
+					break
+				}
+				longest, tokens = max(longest, next), tokens+next
 			}
 			if !yield(p, longest) {
 				return

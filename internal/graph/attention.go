@@ -162,7 +162,7 @@ func (b *builder) rotary(theta float64, headSize, positions int) rotary {
 	pairs := headSize / 2
 	cos, sin := make([]float32, positions*pairs), make([]float32, positions*pairs)
 	for pair := range pairs {
-		frequency := 1 / float32(math.Pow(theta, float64(float32(2*pair)/float32(headSize))))
+		frequency := rotaryFrequency(theta, pair, headSize)
 		for position := range positions {
 			s, c := math.Sincos(float64(float32(position) * frequency))
 			cos[position*pairs+pair], sin[position*pairs+pair] = float32(c), float32(s)

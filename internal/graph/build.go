@@ -13,7 +13,7 @@ import (
 )
 
 // version is part of every fingerprint. Raise it with any change to the graphs, or cached ones stay in use.
-const version = 6
+const version = 7
 
 // Build returns the graph for a request, from the cache if it is there. Any number of processes may call it at once.
 func Build(ctx context.Context, req Request) (built Built, err error) {

@@ -219,7 +219,7 @@ func TestDescribe(t *testing.T) {
 // Caches outlive releases, so a change to a graph needs a new version, which gives new fingerprints. These digests
 // also show that neither depends on the machine.
 func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
-	const wantFingerprint, wantGraphs = "eb7b9e96f93fd104cd651b2b69b60fe2", "832e4dbf9848fd27b49a8fc981c1cdbc"
+	const wantFingerprint, wantGraphs = "440e34499d0ffbfe22964d45492d4865", "9e3021899b43f480ef2628273a43236f"
 	if got := must(graph.Build(t.Context(), named("bert-embed").request(t))).Fingerprint; got != wantFingerprint {
 		t.Errorf("the fingerprint is %s", got)
 	}

@@ -39,6 +39,8 @@ const (
 	Scored = "scored"
 	// Wanted is int64 [1]: how many candidates each of them gets.
 	Wanted = "wanted"
+	// Normalized is int64 [1]: how many of the vocabulary's tokens Normalizer covers. Greedy search saves time with 1.
+	Normalized = "normalized"
 	// Steps is int64 [1], on CUDA only, where it spares sending the cache again for each token. After the first step,
 	// each one feeds a row the best candidate of the one before. Above 1, n must be 1.
 	Steps = "steps"
@@ -88,9 +90,10 @@ func (d Decoder) feedPorts() []port {
 }
 
 func (d Decoder) stepInputs(cuda bool) []port {
-	ports := append(d.feedPorts(), port{Scored, typeInt64, []any{1}}, port{Wanted, typeInt64, []any{1}})
+	count := func(name string) port { return port{name, typeInt64, []any{1}} }
+	ports := append(d.feedPorts(), count(Scored), count(Wanted), count(Normalized))
 	if cuda {
-		ports = append(ports, port{Steps, typeInt64, []any{1}})
+		ports = append(ports, count(Steps))
 	}
 	if d.Images {
 		ports = append(ports, port{Features, typeFloat32, []any{nil, d.Width}})

@@ -90,8 +90,9 @@ func (m *model) oneStep(b *builder, w weights, feed, recent []value) []value {
 		logits = b.softCap(logits, s.logitCap)
 	}
 	top := b.outputs("TopK", 2, logits, value(Wanted))
-	best := b.op("GatherElements", b.op("LogSoftmax", logits), b.slice(top[1], 1, 0, 1), attr{"axis", 1})
-	normalizer := b.op("Sub", b.slice(top[0], 1, 0, 1), best)
+	// A logit minus its log probability is the same for every token.
+	logProbabilities := b.op("LogSoftmax", b.op("Slice", logits, b.ints(0), value(Normalized), b.ints(1)))
+	normalizer := b.op("Sub", b.slice(logits, 1, 0, 1), b.slice(logProbabilities, 1, 0, 1))
 	return append([]value{top[1], top[0], b.op("Add", normalizer, b.op("Mul", sum, b.scalar(0)))}, s.added...)
 }
 
