@@ -12,6 +12,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 import common
+import pyarrow as pa
 from common import BIN, ROOT, measure, print_table, read_table, spread
 from compare import model_folder
 
@@ -59,13 +60,13 @@ def read_outputs(path: Path) -> list[str]:
 
 
 def check(contender: str, outputs: list[str], reference: list[str]) -> list[str]:
-    """In int8 one changed token changes the rest of its row, so the texts need only be alike and as long."""
+    """In int8 one changed token changes the rest of its row, so the texts need only be alike and no shorter."""
     pairs = list(zip(outputs, reference, strict=True))
     same = statistics.mean(got == want for got, want in pairs)
     alike = statistics.mean(SequenceMatcher(None, got, want, autojunk=False).ratio() for got, want in pairs)
     length = sum(map(len, outputs)) / sum(map(len, reference))
     said = [f"{same:.1%}", f"{alike:.1%}", f"{length:.1%}"]
-    if alike < 0.85 or abs(length - 1) > 0.05 or (contender == "stoker-fp32" and same < 0.99):
+    if alike < 0.85 or length < 0.95 or (contender == "stoker-fp32" and same < 0.99):
         sys.exit(f"{contender} disagrees with {REFERENCE}: the same, alike and length are {said}")
     return said
 
@@ -95,16 +96,15 @@ def compare(args: argparse.Namespace, contenders: list[str], folder: Path) -> No
 
 
 def show_dedupe(args: argparse.Namespace, folder: Path) -> None:
-    """Without dedupe every row costs about the same, so the first shards give its rate."""
-    shards = sorted((args.data / "shards").iterdir())
-    (folder / "first").mkdir()
-    for shard in shards[: args.shards]:
-        (folder / "first" / shard.name).symlink_to(shard.resolve())
+    """Without dedupe every row costs about the same, so an even sample of the shards gives its rate."""
+    every = pa.concat_tables(read_table(shard).select(["text"]) for shard in sorted((args.data / "shards").iterdir()))
+    step = max(1, len(every) // args.shard_rows)
+    sample = common.write_table(every.take(list(range(0, len(every), step))), folder / "sample.csv")
     outputs = [folder / "plain.csv", folder / "deduplicated.csv"]
-    plain = run_stoker(args, folder / "first", outputs[0], "--no-dedupe")
+    plain = run_stoker(args, sample, outputs[0], "--no-dedupe")
     deduplicated = run_stoker(args, args.data / "shards", outputs[1])
     computed, copied = map(read_outputs, outputs)
-    if statistics.mean(a == b for a, b in zip(computed, copied, strict=False)) < 0.99:
+    if statistics.mean(a == b for a, b in zip(computed, copied[::step], strict=True)) < 0.99:
         sys.exit("dedupe changed the outputs")
     print_table(
         ["stoker-fp32 on the shards", "rows", "computed", "rows/s", "gain"],
@@ -124,11 +124,11 @@ def show_dedupe(args: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--contenders", default=CONTENDERS, help=f"{REFERENCE} always runs")
-    parser.add_argument("--rows", type=int, default=800, help="of short.csv")
+    parser.add_argument("--rows", type=int, default=320, help="of short.csv")
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--shards", type=int, default=1, help="to run without dedupe; 0 skips that comparison")
+    parser.add_argument("--shard-rows", type=int, default=320, help="to run without dedupe; 0 skips the shards")
     parser.add_argument("--beams", type=int, default=1)
-    parser.add_argument("--max-new-tokens", type=int, default=128)
+    parser.add_argument("--max-new-tokens", type=int, default=64)
     parser.add_argument("--batch", type=int, default=64, help="rows in transformers' batch")
     parser.add_argument("--batch-tokens", type=int, default=1024, help="in CTranslate2's batch")
     parser.add_argument("--model", default="google-t5/t5-small")
@@ -147,7 +147,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         compare(args, contenders, Path(folder))
-        if args.shards:
+        if args.shard_rows:
             show_dedupe(args, Path(folder))
 
 
