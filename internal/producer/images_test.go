@@ -120,7 +120,7 @@ func TestBesideAnImageTheTextIsOptionalOrFixed(t *testing.T) {
 	f := parrotFleet(t)
 	write(t, "a.png", "A")
 	write(t, "rows.csv", "text,image\nunread,a.png\n")
-	for template, want := range map[string]string{"": "A", "say ": "say A", "{text}": "unreadA"} {
+	for template, want := range map[string]string{"": "A", "say:": "say:A", "{text}": "unreadA"} {
 		f.run(with(overwriting(imageJob("o.jsonl", "rows.csv")), func(f *Flags) { f.Template = template }))
 		requireOutputs(t, "o.jsonl", want)
 	}
