@@ -69,7 +69,8 @@ func (b *bpe) cut(word []byte, work *workspace) {
 			return
 		}
 	}
-	symbols, queue := b.alphabet.spell(word, slices.Grow(work.symbols[:0], len(word))), work.queue[:0]
+	symbols := b.alphabet.spell(word, slices.Grow(work.symbols[:0], len(word)))
+	queue := slices.Grow(work.queue[:0], 2*len(symbols)) // a merge takes one entry and offers at most two
 	n := int32(len(symbols))
 	mergeAt := func(i int32) (merge, bool) {
 		if i < 0 || symbols[i].next == n {
