@@ -142,65 +142,53 @@ func (s *server) totals() jetstream.Totals {
 // feed runs waiting rows until ctx ends. They are picked only once a lane is held, so whatever arrived
 // while the device was busy is merged, and nothing waits for a timer.
 func (s *server) feed(ctx context.Context, waiting *waitingRoom, broken func(error)) {
-	var turns sync.WaitGroup
-	defer turns.Wait()
-	for {
-		if s.asked.Acquire(ctx, 1) != nil {
-			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-waiting.occupied:
-		}
-		if !s.lanes.TryAcquire(1) {
-			waiting.add(nil) // passes the signal on, since another replica may be free sooner
-			if s.lanes.Acquire(ctx, 1) != nil {
-				return
-			}
-		}
-		turns.Go(func() {
-			defer s.asked.Release(1)
-			if err := s.takeTurn(ctx, waiting); err != nil && ctx.Err() == nil {
-				broken(err)
+	var lanes sync.WaitGroup
+	defer lanes.Wait()
+	for range s.Lanes {
+		lanes.Go(func() {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case <-waiting.occupied:
+				}
+				if err := s.runWaiting(ctx, waiting); err != nil && ctx.Err() == nil {
+					broken(err)
+				}
 			}
 		})
 	}
 }
 
-// slicesPerTurn is how much requests may compute on a lane before they offer it to bulk work. Doing
-// so after each batch would leave them only their spare lane.
-const slicesPerTurn = 4
-
-// takeTurn runs waiting rows on a lane that the caller has acquired, and releases it.
-func (s *server) takeTurn(ctx context.Context, waiting *waitingRoom) error {
-	release := sync.OnceFunc(func() { s.lanes.Release(1) })
-	defer release()
-	for spent, budget := 0, int(s.budget.Load()); spent < slicesPerTurn*budget; {
-		started := time.Now()
-		rows := waiting.take(budget, started)
-		if len(rows) == 0 {
-			return nil
+// runWaiting runs one batch of the rows that are waiting.
+func (s *server) runWaiting(ctx context.Context, waiting *waitingRoom) error {
+	s.asked.Add(1)
+	defer s.asked.Add(-1)
+	if err := s.lanes.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	started := time.Now()
+	rows := waiting.take(int(s.budget.Load()), started)
+	if len(rows) == 0 {
+		s.lanes.Release(1)
+		return nil
+	}
+	merged, c := merge(rows), &computation{outcomes: make([]messages.Outcome, len(rows))}
+	err := s.run(ctx, c, merged, c.outcomes)
+	s.lanes.Release(1) // a rescue acquires its own lanes
+	if err != nil {
+		err = s.rescue(ctx, c, merged, c.outcomes, err)
+	}
+	if err != nil {
+		for _, row := range rows {
+			row.request.fail(errStopping)
 		}
-		merged, c := merge(rows), &computation{outcomes: make([]messages.Outcome, len(rows))}
-		fault := s.run(ctx, c, merged, c.outcomes)
-		if fault != nil {
-			release() // a rescue acquires its own lanes
-			if err := s.rescue(ctx, c, merged, c.outcomes, fault); err != nil {
-				for _, row := range rows {
-					row.request.fail(errStopping)
-				}
-				return err
-			}
-		}
-		s.count(len(rows), countFailed(c.outcomes), c.cost)
-		origin := messages.Origin{Worker: s.id, Device: s.Device.Label, Batch: "request-" + strconv.FormatInt(s.batches.Add(1), 10)}
-		for i, number := range merged.Rows {
-			rows[number].request.finish(rows[number], c.outcomes[i], origin, started)
-		}
-		if spent += batch.Positions(merged); fault != nil {
-			break
-		}
+		return err
+	}
+	s.count(len(rows), countFailed(c.outcomes), c.cost)
+	origin := messages.Origin{Worker: s.id, Device: s.Device.Label, Batch: "request-" + strconv.FormatInt(s.batches.Add(1), 10)}
+	for i, number := range merged.Rows {
+		rows[number].request.finish(rows[number], c.outcomes[i], origin, started)
 	}
 	return nil
 }

@@ -81,8 +81,7 @@ func TestAFaultInAMergedBatchFailsOnlyItsOwnRequest(t *testing.T) {
 		})}
 		room, deadline := &waitingRoom{}, time.Now().Add(time.Hour)
 		good, bad := waitingRequest(room, "", deadline, 1), waitingRequest(room, "", deadline, 1)
-		s.lanes.TryAcquire(1)
-		err := s.takeTurn(t.Context(), room)
+		err := s.runWaiting(t.Context(), room)
 		<-good.done
 		<-bad.done
 		if !s.lanes.TryAcquire(s.allLanes()) {

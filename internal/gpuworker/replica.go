@@ -51,9 +51,12 @@ type replica struct {
 	meter *service.Meter
 	log   *zap.Logger
 
-	// lanes is first come, first served. It has one more than bulk work or requests may hold, so
-	// that neither ever waits for the other's slice to end before it can start at all.
-	lanes, bulk, asked *semaphore.Weighted
+	// Bulk work and requests have Lanes lanes each, so that a request never waits for a bulk slice to
+	// end. Whatever runs holds one, and a row that must run alone holds them all.
+	lanes *semaphore.Weighted
+	// bulk and asked count the slices of each kind that are running.
+	bulk, asked atomic.Int64
+	sliceEnded  chan struct{}
 	// feeding makes batches start their slices in turn.
 	feeding sync.Mutex
 	// budget starts at SliceTokens and falls when the device runs out of memory.
@@ -64,14 +67,13 @@ type replica struct {
 }
 
 func newReplica(loaded Replica, id string, meter *service.Meter, log *zap.Logger) *replica {
-	r := &replica{Replica: loaded, id: id, meter: meter, log: log}
+	r := &replica{Replica: loaded, id: id, meter: meter, log: log, sliceEnded: make(chan struct{}, 1)}
 	r.lanes = semaphore.NewWeighted(r.allLanes())
-	r.bulk, r.asked = semaphore.NewWeighted(int64(r.Lanes)), semaphore.NewWeighted(int64(r.Lanes))
 	r.budget.Store(int64(loaded.SliceTokens))
 	return r
 }
 
-func (r *replica) allLanes() int64 { return int64(r.Lanes) + 1 }
+func (r *replica) allLanes() int64 { return 2 * int64(r.Lanes) }
 
 // slots is the number of batches that fill the lanes, and one ready behind them.
 func (r *replica) slots() int {
@@ -93,17 +95,13 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 	r.feeding.Lock()
 	at, started := 0, 0
 	for _, slice := range r.slices(b) {
-		if r.bulk.Acquire(running, 1) != nil {
-			break
-		}
-		if r.lanes.Acquire(running, 1) != nil {
-			r.bulk.Release(1)
+		if r.beginBulk(running) != nil {
 			break
 		}
 		into := c.outcomes[at : at+len(slice.Rows)]
 		at, started = at+len(slice.Rows), started+1
 		group.Go(func() error {
-			defer r.bulk.Release(1)
+			defer r.endBulk()
 			err := r.run(running, c, slice, into)
 			r.lanes.Release(1)
 			if err != nil {
@@ -123,6 +121,31 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 		c.outcomes[i].Truncated = truncated
 	}
 	return c.outcomes, c.cost, nil
+}
+
+// beginBulk takes a lane, under feeding. Bulk work leaves the device to requests, but for one slice.
+// It looks again only when a slice of its own ends, so it does not slip in between two requests.
+func (r *replica) beginBulk(ctx context.Context) error {
+	for r.bulk.Load() >= max(1, int64(r.Lanes)-r.asked.Load()) {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-r.sliceEnded:
+		}
+	}
+	if err := r.lanes.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	r.bulk.Add(1)
+	return nil
+}
+
+func (r *replica) endBulk() {
+	r.bulk.Add(-1)
+	select {
+	case r.sliceEnded <- struct{}{}:
+	default:
+	}
 }
 
 // slices cuts a batch to the budget, and further if it is the only one and would leave cores idle.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
@@ -177,6 +178,29 @@ func TestARequestStartsWhileBulkSlicesFillEveryLane(t *testing.T) {
 		t.Error(failed, err)
 	}
 	group.Wait()
+}
+
+func TestBulkWorkLeavesAllLanesButOneToRequests(t *testing.T) {
+	for asked, want := range []int64{2, 1, 1} {
+		synctest.Test(t, func(t *testing.T) {
+			r := faultyReplica(nil)
+			r.asked.Store(int64(asked))
+			go func() {
+				for r.beginBulk(t.Context()) == nil {
+					continue
+				}
+			}()
+			if synctest.Wait(); r.bulk.Load() != want {
+				t.Errorf("beside %d requests, %d bulk slices began, not %d", asked, r.bulk.Load(), want)
+			}
+			r.asked.Store(0)
+			r.lanes.Release(1)
+			r.endBulk()
+			if synctest.Wait(); r.bulk.Load() != 2 {
+				t.Errorf("after the requests, %d bulk slices run", r.bulk.Load())
+			}
+		})
+	}
 }
 
 func TestABrokenDeviceEndsTheWorkerAndFailsNoRow(t *testing.T) {
