@@ -11,14 +11,12 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/stoker/stoker/internal/backoff"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
 
-const (
-	depthPoll     = 10 * time.Millisecond
-	checkInterval = 500 * time.Millisecond
-)
+const checkInterval = 500 * time.Millisecond
 
 // dispatcher publishes a run's chunks, and looks after the run when no results come. One goroutine
 // does both, so nothing is in flight while it decides that rows were lost.
@@ -58,12 +56,14 @@ func (d *dispatcher) run(ctx context.Context) error {
 	err := d.publish(ctx, d.emptyChunk())
 	checks := time.NewTicker(checkInterval)
 	defer checks.Stop()
-	for err == nil {
+	for sentAt := time.Now(); err == nil; {
 		pause := d.ledger.dueIn()
 		if pause <= 0 {
 			var sent bool
-			if sent, err = d.sendChunk(ctx); !sent {
-				pause = depthPoll
+			if sent, err = d.sendChunk(ctx); sent {
+				sentAt = time.Now()
+			} else {
+				pause = backoff.Poll(time.Since(sentAt))
 			}
 		}
 		select {

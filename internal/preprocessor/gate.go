@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stoker/stoker/internal/backoff"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -15,7 +16,6 @@ const (
 	queuedSeconds     = 2
 	batchesPerReplica = 8
 	bytesPerReplica   = 64 << 20
-	depthPoll         = 10 * time.Millisecond
 )
 
 // gate holds a preprocessor back while the workers have enough queued.
@@ -33,7 +33,7 @@ type gate struct {
 // wait counts the batches that the chunks in hand will become, or each thread would overshoot the mark.
 func (g *gate) wait(ctx context.Context, held func() int) {
 	const batchesOfFirstChunk = 4
-	for {
+	for since := time.Now(); ; {
 		coming := held() * int(cmp.Or(g.batches.Load(), batchesOfFirstChunk))
 		// A broker that does not answer is the pull's to deal with.
 		depth, err := g.queue.Depth(ctx)
@@ -43,7 +43,7 @@ func (g *gate) wait(ctx context.Context, held func() int) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(depthPoll):
+		case <-time.After(backoff.Poll(time.Since(since))):
 		}
 	}
 }
