@@ -171,13 +171,13 @@ def scaling(folder: Path) -> None:
     """Worker processes that sleep for a GPU's time, 16,384 tokens in a second."""
     rows = []
     with Fleet(folder, TINY) as fleet:
-        fleet.service("preprocessor", "preprocessor", "--batch-tokens=1024")
+        fleet.service("preprocessor", "preprocessor", "--batch-tokens=4096")
         started = 0
         for workers in (1, 4, 16, 64):
             for i in range(started, workers):
                 fleet.service(f"worker{i}", "simworker", *FREE, "--threads=1", "--token-delay=61us")
             started = workers
-            rate = fleet.job(rows_file(folder, 8000 * workers), ".csv", "--no-dedupe", "--max-length=16")[
+            rate = fleet.job(rows_file(folder, 16000 * workers), ".csv", "--no-dedupe", "--max-length=16")[
                 "rows_per_second"
             ]
             rows.append([str(workers), f"{rate:,.0f}", f"{rate / workers:,.0f}"])

@@ -39,7 +39,7 @@ def run_stoker(args: argparse.Namespace, source: Path, output: Path, *flags: str
     report = output.with_suffix(".json")
     settings = [f"--prefix={args.prefix}", f"--num-beams={args.beams}", f"--max-new-tokens={args.max_new_tokens}"]
     job: list[str | Path] = [BIN / "stoker", "run", source, "-o", output, "--model", args.model, "--report", report]
-    measure([*job, "--device=cpu", "--overwrite", *settings, *flags], output.with_suffix(".log"))
+    measure([*job, "--device=cpu", "--overwrite", "--raw-cells", *settings, *flags], output.with_suffix(".log"))
     return json.loads(report.read_text())
 
 
@@ -124,7 +124,7 @@ def show_dedupe(args: argparse.Namespace, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--contenders", default=CONTENDERS, help=f"{REFERENCE} always runs")
-    parser.add_argument("--rows", type=int, default=320, help="of short.csv")
+    parser.add_argument("--rows", type=int, default=1000, help="of short.csv")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--shard-rows", type=int, default=320, help="to run without dedupe; 0 skips the shards")
     parser.add_argument("--beams", type=int, default=1)

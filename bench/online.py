@@ -81,6 +81,7 @@ def alone(work: Workload, fleet: Fleet, url: str) -> None:
     for way in ("nats", "http"):
         median, extra = figures[way]["p50"], figures[f"{way} extra"]["p50"]
         work.show(f"one request by {way.upper()}", f"p50 {median:.2f} ms ({extra:+.2f} a text)", "+1.5 ms at most")
+    work.show("by NATS, outside the worker's run of the model", f"p50 {figures['outside']['p50']:.2f} ms")
 
 
 def overload(work: Workload, fleet: Fleet, url: str, capacity: float) -> None:

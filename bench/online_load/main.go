@@ -115,13 +115,18 @@ func (c *aloneCommand) Run(p *cli.Program) error {
 		}
 		prepared[text] = batch.Cut(messages.Header{Rows: []int64{0}}, []batch.Row{row}, 1)[0]
 	}
+	times := timings{}
 	ways := map[string]func(text string) error{
 		"bare": func(text string) error {
 			_, err := replicas[0].Model.Run(p.Context, prepared[text])
 			return err
 		},
 		"nats": func(text string) error {
-			_, err := client.Infer(p.Context, conn, c.Name, messages.Request{Texts: []string{text}})
+			since := time.Now()
+			reply, err := client.Infer(p.Context, conn, c.Name, messages.Request{Texts: []string{text}})
+			if err == nil {
+				times.add("outside", since.Add(time.Duration(reply.ComputeSeconds*float64(time.Second))))
+			}
 			return err
 		},
 		"http": func(text string) error {
@@ -132,7 +137,7 @@ func (c *aloneCommand) Run(p *cli.Program) error {
 		},
 	}
 	const leastTexts = 150
-	times, started := timings{}, time.Now()
+	started := time.Now()
 	for i := 0; i < len(texts) && (i < leastTexts || time.Since(started) < c.For); i++ {
 		for name, send := range ways {
 			since := time.Now()
