@@ -32,7 +32,8 @@ var generate = definition{
 }
 
 // beamLoad is what one beam's output is expected to cost, in positions. Batches and slices count it with the prompt.
-const beamLoad = 64
+// It grows with the limit, or a slice of long outputs would outlast the worker's time limit.
+func beamLoad(s decode.Settings) int { return max(usualNewTokens, longestOutput(s)) / 4 }
 
 func prepareGenerate(j *job) (prepareFunc, error) {
 	settings, err := j.generation.settings(j.Options)
@@ -55,7 +56,7 @@ func prepareGenerate(j *job) (prepareFunc, error) {
 	}
 	return func(source batch.Source) (batch.Row, error) {
 		row, err := prepare(source)
-		row.Load += beamLoad * settings.NumBeams
+		row.Load += beamLoad(settings) * settings.NumBeams
 		return row, err
 	}, nil
 }
@@ -90,11 +91,14 @@ func loadGenerator(ctx context.Context, p *Preparer, config Config, open OpenFun
 }
 
 // cpuSliceTokens is large, since each step reads all the weights however few its rows. It falls as the model grows, so
-// that a slice still ends within the worker's time limit. An image's patches count as tokens, and keep its slice short.
+// that a slice still ends within the worker's time limit.
 func cpuSliceTokens(d graph.Decoder) int {
-	const smallModel, least = 64 << 20, 2048
+	const smallModel, least = 64 << 20, 512
 	weights := d.Width * (12*d.Layers*d.Width + d.Vocabulary)
-	if d.Images || weights <= smallModel {
+	if d.Images {
+		weights /= 3 // Most positions are then patches, which only the smaller vision tower reads.
+	}
+	if weights <= smallModel {
 		return batch.DefaultTokens
 	}
 	return max(least, batch.DefaultTokens*smallModel/weights)

@@ -126,13 +126,14 @@ func TestOutputEndsAtTheModelsLastPosition(t *testing.T) {
 	}
 }
 
-func TestBeamsMakeBatchesSmaller(t *testing.T) {
+func TestBeamsAndLongOutputsMakeBatchesSmaller(t *testing.T) {
 	l := setup{source: "t5"}.load(t)
-	rows := func(beams int) int {
-		batches, _ := l.batches(t, job{Options: options{NumBeams: beams}, texts: slices.Repeat([]string{"a"}, 300), budget: l.SliceTokens()})
+	rows := func(opts options) int {
+		batches, _ := l.batches(t, job{Options: opts, texts: slices.Repeat([]string{"a"}, 300), budget: l.SliceTokens()})
 		return len(batches[0].Rows)
 	}
-	if greedy, beams := rows(1), rows(4); greedy < 100 || beams > greedy/3 {
-		t.Errorf("a slice has %d greedy rows, and %d with 4 beams", greedy, beams)
+	greedy, beams, long := rows(options{}), rows(options{NumBeams: 4}), rows(options{MaxNewTokens: 2048})
+	if greedy < 100 || beams > greedy/3 || long > greedy/6 {
+		t.Errorf("a slice has %d greedy rows, %d with 4 beams, and %d with long outputs", greedy, beams, long)
 	}
 }

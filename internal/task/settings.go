@@ -79,11 +79,7 @@ func (g *generation) settings(opts messages.Options) (decode.Settings, error) {
 		s.MaxNewTokens = usualNewTokens + max(s.MinNewTokens, s.MinLength)
 	}
 	s.MaxNewTokens, s.NumBeams = min(cmp.Or(s.MaxNewTokens, maxNewTokens), maxNewTokens), max(s.NumBeams, 1)
-	limit := s.MaxNewTokens
-	if s.MaxLength > 0 {
-		limit = min(limit, s.MaxLength-1)
-	}
-	switch {
+	switch limit := longestOutput(s); {
 	case opts.MaxNewTokens > maxNewTokens:
 		return s, fmt.Errorf("--max-new-tokens %d is more than the limit of %d", opts.MaxNewTokens, maxNewTokens)
 	case opts.NumBeams > maxBeams:
@@ -95,6 +91,14 @@ func (g *generation) settings(opts messages.Options) (decode.Settings, error) {
 			s.MinNewTokens, limit, maxNewTokens)
 	}
 	return s, nil
+}
+
+// longestOutput is the most new tokens after the shortest prompt.
+func longestOutput(s decode.Settings) int {
+	if s.MaxLength > 0 {
+		return min(s.MaxNewTokens, s.MaxLength-1)
+	}
+	return s.MaxNewTokens
 }
 
 func (g *generation) notices(opts messages.Options) []string {
