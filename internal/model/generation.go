@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
 
 	"github.com/stoker/stoker/internal/decode"
@@ -35,6 +36,13 @@ var neutral = map[string]any{
 	"remove_invalid_values": false, "token_healing": false, "skip_special_tokens": true,
 	"exponential_decay_length_penalty": nil, "sequence_bias": nil, "stop_strings": nil, "max_time": nil,
 	"force_words_ids": nil, "constraints": nil, "dola_layers": nil, "watermarking_config": nil,
+}
+
+// usualSearch has the settings of the search that users give a model's config, each with the value that older releases write
+// out unasked.
+var usualSearch = map[string]any{
+	"max_length": 20.0, "min_length": 0.0, "max_new_tokens": nil, "min_new_tokens": nil, "num_beams": 1.0, "do_sample": false,
+	"length_penalty": 1.0, "early_stopping": false, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0.0, "bad_words_ids": nil,
 }
 
 // ReadGeneration reads generation_config.json or, as transformers does without one, the same keys in config.json.
@@ -74,9 +82,12 @@ func (m *Model) ReadGeneration() (*Generation, error) {
 	}
 	if args.values != nil {
 		err = g.takeArgs(args)
-		maps.DeleteFunc(own.values, func(key string, _ any) bool { return args.values[key] != nil })
+		for key := range args.values {
+			delete(own.values, key)
+			delete(config.values, key)
+		}
 	}
-	g.Unfollowed = slices.Concat(own.unfollowed(), args.unfollowed())
+	g.Unfollowed = slices.Concat(config.lostTo(own), own.unfollowed(), args.unfollowed())
 	return g, err
 }
 
@@ -184,6 +195,24 @@ func (l layer) unfollowed() []string {
 			text += ": it never samples, and gives the likeliest text"
 		}
 		said = append(said, text)
+	}
+	return said
+}
+
+// lostTo names the settings in config.json that a generation config made from it lacks. They were set afterwards, and
+// transformers 4 follows them, while 5 drops them.
+func (l layer) lostTo(own layer) []string {
+	if own.values["_from_model_config"] != true {
+		return nil
+	}
+	var said []string
+	for _, key := range slices.Sorted(maps.Keys(usualSearch)) {
+		value := l.values[key]
+		if value == nil || value == usualSearch[key] || reflect.DeepEqual(value, own.values[key]) {
+			continue
+		}
+		written, _ := json.Marshal(value) // It was read from JSON.
+		said = append(said, fmt.Sprintf("config.json sets %s to %.80s, which transformers 4 follows: stoker, like 5, reads only %s", key, written, generationFile))
 	}
 	return said
 }
