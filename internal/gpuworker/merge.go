@@ -84,7 +84,7 @@ func (w *waitingRoom) take(budget int, now time.Time) []*waitingRow {
 	}
 	first := w.rows[0]
 	var chosen, rest []*waitingRow
-	group := batch.Group{Budget: budget, Padding: budget / 8}
+	group := batch.Group{Budget: budget, Padding: budget / 32}
 	for _, row := range w.candidates(first, budget) {
 		if row.taken = group.Add(row.size); row.taken {
 			chosen = append(chosen, row)
