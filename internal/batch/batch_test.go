@@ -17,26 +17,10 @@ func unpad(t *rapid.T, sent *messages.Batch, into map[int64]Row) {
 		t.Fatalf("invalid batch: %v", err)
 	}
 	for i, number := range b.Rows {
-		row := Row{Truncated: len(b.Truncated) > 0 && b.Truncated[i], Extra: b.Extra[i]}
-		if len(b.Loads) > 0 {
-			row.Load = b.Loads[i]
-		}
-		for _, in := range b.Inputs {
-			if from, to := in.Entries(i); in.Tensor.DType == messages.Uint8 {
-				row.Arrays = append(row.Arrays, Array{in.Name, messages.NewTensor(in.Tensor.Data[2*from:2*to], to-from, in.Tensor.Shape[1])})
-				continue
-			}
-			values, width := messages.Elements[int32](in.Tensor), in.Tensor.Shape[1]
-			sequence := Sequence{Name: in.Name}
-			for entry, to := in.Entries(i); entry < to; entry++ {
-				sequence.Windows = append(sequence.Windows, values[entry*width:][:in.Lengths[entry]])
-			}
-			row.Sequences = append(row.Sequences, sequence)
-		}
 		if _, twice := into[number]; twice {
 			t.Fatalf("row %d is in two batches", number)
 		}
-		into[number] = row
+		into[number] = RowAt(&b, i)
 	}
 }
 
@@ -82,6 +66,17 @@ func TestCuttingAndSlicingKeepEveryRowWithinTheBudget(t *testing.T) {
 		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
+		var taken []Row
+		for _, number := range header.Rows {
+			taken = append(taken, got[number])
+		}
+		joined := map[int64]Row{}
+		unpad(t, Join(messages.Options{}, taken), joined)
+		for i, row := range rows {
+			if !reflect.DeepEqual(joined[int64(i)], row) {
+				t.Fatalf("joined again, row %d is %v, not %v", i, joined[int64(i)], row)
+			}
+		}
 	})
 }
 
@@ -96,6 +91,9 @@ func TestABatchIsBoundedInBytes(t *testing.T) {
 	}
 	if want := [][]int64{{0, 1}, {2}, {3}, {4}}; !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
+	}
+	if joined := Join(messages.Options{}, rows); len(joined.Rows) != len(rows) {
+		t.Fatalf("a joined batch never travels, yet it has only the rows %v", joined.Rows)
 	}
 }
 

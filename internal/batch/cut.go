@@ -3,6 +3,7 @@ package batch
 import (
 	"bytes"
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/stoker/stoker/messages"
@@ -12,6 +13,19 @@ import (
 // [MaxBytes] each. A row over those is a batch alone. header.Rows has the rows' numbers. A batch's
 // inputs are the rows' sequences, and then their arrays.
 func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
+	return cut(header, rows, Group{Budget: budget, Padding: budget, bytes: MaxBytes})
+}
+
+// Join makes one batch of at least one row, however large. It numbers the rows by their places in rows.
+func Join(options messages.Options, rows []Row) *messages.Batch {
+	header := messages.Header{Options: options, Rows: make([]int64, len(rows))}
+	for i := range rows {
+		header.Rows[i] = int64(i)
+	}
+	return cut(header, rows, Group{Budget: math.MaxInt, Padding: math.MaxInt})[0]
+}
+
+func cut(header messages.Header, rows []Row, bounds Group) []*messages.Batch {
 	// The rank has the length above the load, which makes for one comparison in most of a sort.
 	type ranked struct{ rank, index int }
 	order, sizes := make([]ranked, len(rows)), make([]Size, len(rows))
@@ -23,7 +37,7 @@ func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
 
 	var batches []*messages.Batch
 	for len(order) > 0 {
-		group, count := Group{Budget: budget, Padding: budget}, 0
+		group, count := bounds, 0
 		for count < len(order) && group.Add(sizes[order[count].index]) {
 			count++
 		}

@@ -1,7 +1,12 @@
-// Package batch sorts prepared rows by length, pads them into batches, and slices those again.
+// Package batch sorts prepared rows by length, pads them into batches, and slices or joins those again.
 package batch
 
-import "github.com/stoker/stoker/messages"
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/stoker/stoker/messages"
+)
 
 // Parts says what every row of a job has.
 type Parts = messages.Parts
@@ -37,6 +42,43 @@ type Row struct {
 	// Extra is for the task's other half, on the worker.
 	Extra     []byte
 	Truncated bool
+}
+
+// RowAt undoes [Cut] for a batch's i-th row, which shares the batch's memory.
+func RowAt(b *messages.Batch, i int) (row Row) {
+	if len(b.Loads) > 0 {
+		row.Load = b.Loads[i]
+	}
+	if len(b.Extra) > 0 {
+		row.Extra = b.Extra[i]
+	}
+	row.Truncated = len(b.Truncated) > 0 && b.Truncated[i]
+	for _, in := range b.Inputs {
+		if !isSequence(&in) {
+			row.Arrays = append(row.Arrays, Array{in.Name, takeInput(&in, i, i+1).Tensor})
+			continue
+		}
+		sequence, values := Sequence{Name: in.Name}, messages.Elements[int32](in.Tensor)
+		for entry, to := in.Entries(i); entry < to; entry++ {
+			sequence.Windows = append(sequence.Windows, values[entry*in.Tensor.Shape[1]:][:in.Lengths[entry]])
+		}
+		row.Sequences = append(row.Sequences, sequence)
+	}
+	return row
+}
+
+func isSequence(in *messages.Input) bool {
+	return len(in.Lengths) > 0 && in.Tensor.DType == messages.Int32 && len(in.Tensor.Shape) == 2
+}
+
+// Layout is the same for batches whose rows can be joined.
+func Layout(b *messages.Batch) (layout string) {
+	for _, in := range b.Inputs {
+		if layout += strconv.Quote(in.Name); !isSequence(&in) {
+			layout += fmt.Sprint(in.Tensor.DType, in.Tensor.Shape[1:])
+		}
+	}
+	return layout
 }
 
 // Sequence is a row's part of one model input: one window, or several for a long text.

@@ -65,15 +65,17 @@ func (s Size) plus(other Size) Size {
 type Group struct {
 	// Budget is the most positions, and Padding the most of them that may be padding.
 	Budget, Padding int
+	// bytes, if set, is the most that the rows' arrays may take.
+	bytes int
 
 	rows int
 	size Size
 }
 
-// Add takes a row if it keeps the group within its bounds and [MaxBytes]. It takes any first row.
+// Add takes a row if it keeps the group within its bounds. It takes any first row.
 func (g *Group) Add(row Size) bool {
 	s := g.size.plus(row)
-	if g.rows > 0 && (s.Positions() > g.Budget || s.windows*s.Length-s.Tokens > g.Padding || s.Bytes > MaxBytes) {
+	if g.rows > 0 && (s.Positions() > g.Budget || s.windows*s.Length-s.Tokens > g.Padding || g.bytes > 0 && s.Bytes > g.bytes) {
 		return false
 	}
 	g.rows, g.size = g.rows+1, s

@@ -2,7 +2,6 @@ package gpuworker
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -60,10 +59,7 @@ func (w *waitingRoom) settle() {
 		w.rows = nil
 	}
 	if len(w.rows) > 0 {
-		select {
-		case w.occupied <- struct{}{}:
-		default:
-		}
+		signal(w.occupied)
 	}
 }
 
@@ -173,12 +169,12 @@ func (s *server) runWaiting(ctx context.Context, waiting *waitingRoom) error {
 		s.lanes.Release(1)
 		return nil
 	}
-	merged, c := merge(rows), &computation{outcomes: make([]messages.Outcome, len(rows))}
-	err := s.run(ctx, c, merged, c.outcomes)
-	s.lanes.Release(1) // a rescue acquires its own lanes
-	if err != nil {
-		err = s.rescue(ctx, c, merged, c.outcomes, err)
+	prepared := make([]batch.Row, len(rows))
+	for i, row := range rows {
+		prepared[i] = row.Row
 	}
+	merged, c := batch.Join(rows[0].request.options, prepared), &computation{outcomes: make([]messages.Outcome, len(rows))}
+	err := s.finish(ctx, c, merged, c.outcomes)
 	if err != nil {
 		for _, row := range rows {
 			row.request.fail(errStopping)
@@ -191,16 +187,6 @@ func (s *server) runWaiting(ctx context.Context, waiting *waitingRoom) error {
 		rows[number].request.finish(rows[number], c.outcomes[i], origin, started)
 	}
 	return nil
-}
-
-// merge numbers the batch's rows by their places in rows.
-func merge(rows []*waitingRow) *messages.Batch {
-	header := messages.Header{Options: rows[0].request.options, Rows: make([]int64, len(rows))}
-	prepared := make([]batch.Row, len(rows))
-	for i, row := range rows {
-		header.Rows[i], prepared[i] = int64(i), row.Row
-	}
-	return batch.Cut(header, prepared, math.MaxInt)[0]
 }
 
 func countFailed(outcomes []messages.Outcome) (failed int) {

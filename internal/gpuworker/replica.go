@@ -61,6 +61,8 @@ type replica struct {
 	feeding sync.Mutex
 	// budget starts at SliceTokens and falls when the device runs out of memory.
 	budget atomic.Int64
+	// pool is set for a model that reads images.
+	pool *pool
 
 	held  atomic.Int64
 	given int64
@@ -70,6 +72,9 @@ func newReplica(loaded Replica, id string, meter *service.Meter, log *zap.Logger
 	r := &replica{Replica: loaded, id: id, meter: meter, log: log, sliceEnded: make(chan struct{}, 1)}
 	r.lanes = semaphore.NewWeighted(r.allLanes())
 	r.budget.Store(int64(loaded.SliceTokens))
+	if loaded.Model.Describe().Images {
+		r.pool = &pool{replica: r, occupied: make(chan struct{}, 1)}
+	}
 	return r
 }
 
@@ -77,6 +82,9 @@ func (r *replica) allLanes() int64 { return 2 * int64(r.Lanes) }
 
 // slots is the number of batches that fill the lanes, and one ready behind them.
 func (r *replica) slots() int {
+	if r.pool != nil {
+		return 2 // it frees them while it has room
+	}
 	return 1 + min(r.Lanes, (r.Lanes*r.SliceTokens+batch.DefaultTokens-1)/batch.DefaultTokens)
 }
 
@@ -87,9 +95,18 @@ type computation struct {
 	cost     messages.Cost
 }
 
+func (c *computation) charge(cost messages.Cost) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cost.Add(cost)
+}
+
 // compute gives every row an outcome. It fails only when ctx ends or the device is broken. It calls
-// freeSlot once a batch has started that is too small to fill the lanes, as one large image is.
+// freeSlot once a batch has started that is too small to fill the lanes.
 func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func()) ([]messages.Outcome, messages.Cost, error) {
+	if r.pool != nil {
+		return r.pool.compute(ctx, b, freeSlot)
+	}
 	c := &computation{outcomes: make([]messages.Outcome, len(b.Rows))}
 	group, running := errgroup.WithContext(ctx)
 	r.feeding.Lock()
@@ -102,12 +119,7 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 		at, started = at+len(slice.Rows), started+1
 		group.Go(func() error {
 			defer r.endBulk()
-			err := r.run(running, c, slice, into)
-			r.lanes.Release(1)
-			if err != nil {
-				return r.rescue(running, c, slice, into, err)
-			}
-			return nil
+			return r.finish(running, c, slice, into)
 		})
 	}
 	r.feeding.Unlock()
@@ -123,7 +135,7 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 	return c.outcomes, c.cost, nil
 }
 
-// beginBulk takes a lane, under feeding. Bulk work leaves the device to requests, but for one slice.
+// beginBulk takes a lane, for one caller at a time. Bulk work leaves the device to requests, but for one slice.
 // It looks again only when a slice of its own ends, so it does not slip in between two requests.
 func (r *replica) beginBulk(ctx context.Context) error {
 	for r.bulk.Load() >= max(1, int64(r.Lanes)-r.asked.Load()) {
@@ -142,8 +154,13 @@ func (r *replica) beginBulk(ctx context.Context) error {
 
 func (r *replica) endBulk() {
 	r.bulk.Add(-1)
+	signal(r.sliceEnded)
+}
+
+// signal leaves one token in a channel that has room for one.
+func signal(c chan<- struct{}) {
 	select {
-	case r.sliceEnded <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -160,6 +177,16 @@ func (r *replica) slices(b *messages.Batch) []*messages.Batch {
 	return parts
 }
 
+// finish gives each row of a slice an outcome, and gives up the lane that the caller holds.
+func (r *replica) finish(ctx context.Context, c *computation, slice *messages.Batch, into []messages.Outcome) error {
+	err := r.run(ctx, c, slice, into)
+	r.lanes.Release(1) // a rescue acquires its own lanes
+	if err != nil {
+		return r.rescue(ctx, c, slice, into, err)
+	}
+	return nil
+}
+
 // run computes a slice on a lane that the caller holds.
 func (r *replica) run(ctx context.Context, c *computation, slice *messages.Batch, into []messages.Outcome) error {
 	ctx, cancel := context.WithTimeout(ctx, r.SliceTimeout)
@@ -171,9 +198,7 @@ func (r *replica) run(ctx context.Context, c *computation, slice *messages.Batch
 		copy(into, outcomes)
 		cost.Add(batch.Cost(slice))
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.cost.Add(cost)
+	c.charge(cost)
 	return err
 }
 

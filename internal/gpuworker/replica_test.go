@@ -28,6 +28,8 @@ type faulty struct {
 	fault func(ctx context.Context, rows []int64) error
 }
 
+func (faulty) Describe() messages.Description { return messages.Description{} }
+
 func (faulty) Probe() (messages.Options, batch.Row, error) {
 	return messages.Options{}, blankRow(), nil
 }

@@ -91,11 +91,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, withdraw := range w.withdraw {
 		defer withdraw()
 	}
+	group, ctx := errgroup.WithContext(ctx)
 	slots := 0
 	for _, r := range w.replicas {
-		slots += r.slots()
+		if slots += r.slots(); r.pool != nil {
+			group.Go(func() error { return r.pool.feed(ctx) })
+		}
 	}
-	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return w.desk.serve(ctx, w.stopListening) })
 	group.Go(func() error { return w.Serve(ctx, w.batches, jetstream.Consumer{Slots: slots, Handle: w.handle}) })
 	return group.Wait()

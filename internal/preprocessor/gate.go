@@ -37,7 +37,7 @@ func (g *gate) wait(ctx context.Context, held func() int) {
 		coming := held() * int(cmp.Or(g.batches.Load(), batchesOfFirstChunk))
 		// A broker that does not answer is the pull's to deal with.
 		depth, err := g.queue.Depth(ctx)
-		if g.depth.Store(int64(depth.Total())); err != nil || depth.Total()+coming < g.mark() {
+		if g.depth.Store(int64(depth.Total())); err != nil || g.isOpen(depth, coming) {
 			return
 		}
 		select {
@@ -48,15 +48,25 @@ func (g *gate) wait(ctx context.Context, held func() int) {
 	}
 }
 
-func (g *gate) mark() int {
+func (g *gate) isOpen(depth jetstream.Depth, coming int) bool {
 	if g.fixedMark > 0 {
-		return g.fixedMark
+		return depth.Total()+coming < g.fixedMark
 	}
-	return mark(g.roster.Present(messages.WorkerRole, g.model), int(g.batchBytes.Load()))
+	replicas := g.roster.Present(messages.WorkerRole, g.model)
+	return queued(replicas, depth)+coming < mark(replicas, int(g.batchBytes.Load()))
+}
+
+// queued leaves out the batches that workers have pooled to join their images. They bound those themselves, and
+// would otherwise never get more than the mark.
+func queued(replicas []messages.Presence, depth jetstream.Depth) int {
+	if len(replicas) > 0 && replicas[0].Images {
+		return depth.Waiting
+	}
+	return depth.Total()
 }
 
 // mark counts at least one replica, or a fleet at zero would have no queue to wake it. It is above
-// the workers' threads, since a batch of one large image keeps only one of them busy.
+// the workers' threads, since a small batch keeps only one of them busy.
 func mark(replicas []messages.Presence, batchBytes int) int {
 	var rate float64
 	threads := 0

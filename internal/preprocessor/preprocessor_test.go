@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stoker/stoker/internal/batch"
+	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -25,6 +26,13 @@ func TestTheMark(t *testing.T) {
 		if c.got != c.want {
 			t.Errorf("%s: %d, want %d", name, c.got, c.want)
 		}
+	}
+}
+
+func TestPooledImagesDoNotCountTowardsTheMark(t *testing.T) {
+	depth := jetstream.Depth{Waiting: 3, Held: 30}
+	if text, images := queued([]messages.Presence{{}}, depth), queued([]messages.Presence{{Images: true}}, depth); text != 33 || images != 3 {
+		t.Errorf("%d batches of text and %d of images count", text, images)
 	}
 }
 
