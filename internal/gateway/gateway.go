@@ -6,17 +6,13 @@ import (
 	"context"
 	"crypto/subtle"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/stoker/stoker/internal/userjson"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -112,42 +108,6 @@ func (g *gateway) guarded(h handler) func(*call) *problem {
 	}
 }
 
-func (c *call) readBody() *problem {
-	var err error
-	var overLimit *http.MaxBytesError
-	if c.ContentLength <= c.MaxBody {
-		c.body, err = io.ReadAll(http.MaxBytesReader(c.w, c.Body, c.MaxBody))
-	}
-	switch {
-	case c.ContentLength > c.MaxBody, errors.As(err, &overLimit):
-		return tooLarge.because("the body has more than %d bytes: send less at once, or raise the gateway's --max-body", c.MaxBody)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return slowBody.because("the body did not arrive within %s (--request-timeout)", c.RequestTimeout)
-	case err != nil:
-		return malformed.because("cannot read the body: %v", err)
-	}
-	return nil
-}
-
-// decode ignores the keys that into lacks, as Text Embeddings Inference does.
-func (c *call) decode(into any) *problem {
-	switch err := userjson.Read(c.body, into, false); {
-	case errors.Is(err, userjson.ErrSyntax):
-		return malformed.because("cannot read the body: %v", err)
-	case err != nil:
-		return invalid.because("cannot read the body: %v", err)
-	}
-	return nil
-}
-
-// format is the body's. For a request that was refused unread, it is the one that was declared.
-func (c *call) format() messages.Format {
-	if len(c.body) == 0 && strings.Contains(c.Header.Get("Content-Type"), "msgpack") {
-		return messages.Msgpack
-	}
-	return messages.FormatOf(c.body)
-}
-
 func (c *call) sendJSON(status int, response any) {
 	data, err := json.Marshal(response)
 	if err != nil {
@@ -179,26 +139,4 @@ func onlyMethod(method string) func(*call) *problem {
 func noRoute(c *call) *problem {
 	return notFound.because("there is no route %s: stoker has /v1/infer for any task, /v1/embeddings and /v1/models; "+
 		"and /embed, /predict, /rerank, /info and /health, which may follow /models/NAME, with a name from /v1/models", c.URL.Path)
-}
-
-// infer is stoker's own route. Its body and its response are those of a request on the bus.
-func infer(c *call) (any, *problem) {
-	request, failure := messages.DecodeRequest(c.body)
-	if failure != nil {
-		return nil, problemOf(failure)
-	}
-	worker, p := c.find(request.Model)
-	if p != nil {
-		return nil, p
-	}
-	reply, p := c.ask(worker, *request)
-	if p != nil {
-		return nil, p
-	}
-	data, err := reply.Encode(c.format())
-	if err != nil {
-		return nil, problemOf(err)
-	}
-	c.send(http.StatusOK, c.format(), data)
-	return nil, nil
 }

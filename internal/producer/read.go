@@ -3,11 +3,8 @@ package producer
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
-	"iter"
 	"slices"
 	"time"
-	"unsafe"
 
 	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/bucket"
@@ -256,49 +253,6 @@ func (r *reader) send(ctx context.Context, next client.Row, image string) error 
 		return r.images.add(ctx, next, image)
 	}
 	return r.run.Send(ctx, next)
-}
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func checksum(text, pair, image string) uint32 {
-	sum := uint32(len(text))
-	for _, s := range [...]string{text, pair, image} {
-		sum = crc32.Update(sum, castagnoli, unsafe.Slice(unsafe.StringData(s), len(s)))
-	}
-	return sum
-}
-
-// replay gives a checkpoint's entries, and then nil.
-type replay struct {
-	pull func() (journal.Entry, error, bool)
-	end  func()
-}
-
-func newReplay(entries iter.Seq2[journal.Entry, error]) *replay {
-	r := new(replay)
-	if entries != nil {
-		r.pull, r.end = iter.Pull2(entries)
-	}
-	return r
-}
-
-func (r *replay) next() (*journal.Entry, error) {
-	if r.pull == nil {
-		return nil, nil
-	}
-	entry, err, ok := r.pull()
-	if !ok {
-		r.stop()
-		return nil, nil
-	}
-	return &entry, err
-}
-
-func (r *replay) stop() {
-	if r.pull != nil {
-		r.end()
-		r.pull = nil
-	}
 }
 
 // removePartsFrom deletes the parts that an earlier, longer job wrote past this one's last.
