@@ -7,19 +7,41 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/stoker/stoker/internal/userjson"
 	"github.com/stoker/stoker/messages"
 )
 
-func (c *call) readBody() *problem {
+var errNoRoom = errors.New("no room")
+
+// heldBytes takes room for a body as it arrives, since its length may be untold.
+type heldBytes struct {
+	room  *semaphore.Weighted
+	count int64
+}
+
+func (h *heldBytes) Write(data []byte) (int, error) {
+	if !h.room.TryAcquire(int64(len(data))) {
+		return 0, errNoRoom
+	}
+	h.count += int64(len(data))
+	return len(data), nil
+}
+
+func (h *heldBytes) release() { h.room.Release(h.count) }
+
+func (c *call) readBody(held *heldBytes) *problem {
 	var err error
 	var overLimit *http.MaxBytesError
 	if c.ContentLength <= c.MaxBody {
-		c.body, err = io.ReadAll(http.MaxBytesReader(c.w, c.Body, c.MaxBody))
+		c.body, err = io.ReadAll(io.TeeReader(http.MaxBytesReader(c.w, c.Body, c.MaxBody), held))
 	}
 	switch {
 	case c.ContentLength > c.MaxBody, errors.As(err, &overLimit):
 		return tooLarge.because("the body has more than %d bytes: send less at once, or raise the gateway's --max-body", c.MaxBody)
+	case errors.Is(err, errNoRoom):
+		return overloaded.because("the gateway holds %d MB of requests: try again shortly", c.BodyBytes()>>20)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return slowBody.because("the body did not arrive within %s (--request-timeout)", c.RequestTimeout)
 	case err != nil:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
@@ -24,6 +25,8 @@ type gateway struct {
 	roster *jetstream.Roster
 	// inFlight has an item for each request whose body or reply is held.
 	inFlight chan struct{}
+	// bodies counts the bytes that those requests have sent.
+	bodies *semaphore.Weighted
 }
 
 // call is one HTTP request.
@@ -97,7 +100,9 @@ func (g *gateway) guarded(h handler) func(*call) *problem {
 		default:
 			return overloaded.because("the gateway has %d requests in flight: try again shortly", g.MaxRequests)
 		}
-		if p := c.readBody(); p != nil {
+		held := &heldBytes{room: g.bodies}
+		defer held.release()
+		if p := c.readBody(held); p != nil {
 			return p
 		}
 		response, p := h(c)

@@ -22,8 +22,8 @@ func embeddings(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
-	options := messages.Options{Normalize: new(true), Long: long(body.Truncate)}
-	reply, p := c.embedTexts(body.Model, texts, options, vectorShape{body.Dimensions, body.EncodingFormat})
+	request := messages.Request{Texts: texts, Options: messages.Options{Normalize: new(true), Long: long(body.Truncate)}}
+	reply, p := c.embedTexts(body.Model, request, vectorShape{body.Dimensions, body.EncodingFormat})
 	if p != nil {
 		return nil, p
 	}
@@ -52,9 +52,9 @@ type embedded struct {
 	vectors []any
 }
 
-func (c *call) embedTexts(model string, texts []string, options messages.Options, shape vectorShape) (*embedded, *problem) {
+func (c *call) embedTexts(model string, request messages.Request, shape vectorShape) (*embedded, *problem) {
 	if shape.dimensions != nil {
-		if options.Dimensions = *shape.dimensions; options.Dimensions < 1 {
+		if request.Options.Dimensions = *shape.dimensions; *shape.dimensions < 1 {
 			return nil, invalid.because("dimensions must be at least 1").in("dimensions")
 		}
 	}
@@ -65,11 +65,11 @@ func (c *call) embedTexts(model string, texts []string, options messages.Options
 	if p != nil {
 		return nil, p
 	}
-	reply, p := c.askAll(worker, messages.Request{Texts: texts, Options: options}, messages.TensorColumn)
+	reply, p := c.askAll(worker, request, messages.TensorColumn)
 	if p != nil {
 		return nil, p
 	}
-	vectors := make([]any, len(texts))
+	vectors := make([]any, len(reply.Outcomes))
 	for i, outcome := range reply.Outcomes {
 		// JSON writes bytes as base64.
 		if tensor := outcome.Values[0].Tensor; shape.encoding == "base64" {

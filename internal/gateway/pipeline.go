@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"encoding/json"
 	"slices"
 
 	"github.com/stoker/stoker/messages"
@@ -20,16 +19,11 @@ func byTask(c *call) (any, *problem) {
 		return rerank(c)
 	}
 	var body struct {
-		teiOptions
-		Inputs     json.RawMessage    `json:"inputs"`
+		teiInputs
 		RawScores  bool               `json:"raw_scores"`
 		Parameters pipelineParameters `json:"parameters"`
 	}
-	options, p := body.read(c, &body)
-	if p != nil {
-		return nil, p
-	}
-	texts, p := textsOf("inputs", body.Inputs)
+	request, p := body.request(c, &body)
 	if p != nil {
 		return nil, p
 	}
@@ -37,10 +31,10 @@ func byTask(c *call) (any, *problem) {
 		if body.Parameters.FunctionToApply != "" {
 			return nil, invalid.because("function_to_apply is not supported: the model's config decides")
 		}
-		options.TopK, options.RawScores = body.Parameters.TopK, body.RawScores
-		return c.classify(worker, messages.Request{Texts: texts, Options: options})
+		request.Options.TopK, request.Options.RawScores = body.Parameters.TopK, body.RawScores
+		return c.classify(worker, request)
 	}
-	entities, p := c.findEntities(worker, texts, body.Parameters)
+	entities, p := c.findEntities(worker, request.Texts, body.Parameters)
 	if p == nil && body.Inputs[0] == '"' {
 		return entities[0], nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
@@ -20,7 +21,7 @@ import (
 type Flags struct {
 	HTTP           string        `name:"http" group:"Gateway" placeholder:"ADDR" help:"Serve the HTTP API: a bare port such as 8080 is on loopback, and :8080 on every interface."`
 	APIKey         string        `name:"api-key" group:"Gateway" placeholder:"KEY" help:"Require this bearer token on every route but /health."`
-	MaxBody        int64         `group:"Gateway" default:"2000000" placeholder:"BYTES" help:"The largest body (default: 2000000)."`
+	MaxBody        int64         `group:"Gateway" default:"10000000" placeholder:"BYTES" help:"The largest body (default: 10000000)."`
 	MaxRows        int           `group:"Gateway" default:"2048" placeholder:"N" help:"The most rows in a request (default and most: 2048)."`
 	MaxRequests    int           `group:"Gateway" default:"512" placeholder:"N" help:"Answer 429 while this many requests are in flight (default: 512)."`
 	RequestTimeout time.Duration `group:"Gateway" default:"30s" placeholder:"DURATION" help:"Answer 504 after this long (default: 30s)."`
@@ -40,12 +41,12 @@ func (f *Flags) Validate() error {
 	return nil
 }
 
-// BodyBytes is the most that the bodies of the requests in flight can take.
+// BodyBytes is the most that the bodies of the requests in flight may take together.
 func (f *Flags) BodyBytes() int64 {
 	if f.HTTP == "" {
 		return 0
 	}
-	return int64(f.MaxRequests) * f.MaxBody
+	return max(256<<20, f.MaxBody)
 }
 
 // Server is a gateway that has its port.
@@ -89,7 +90,10 @@ func (s *Server) Run(ctx context.Context, conn *nats.Conn, roster *jetstream.Ros
 	if s.listener == nil {
 		return nil
 	}
-	g := &gateway{Flags: s.flags, conn: conn, roster: roster, inFlight: make(chan struct{}, s.flags.MaxRequests)}
+	g := &gateway{
+		Flags: s.flags, conn: conn, roster: roster,
+		inFlight: make(chan struct{}, s.flags.MaxRequests), bodies: semaphore.NewWeighted(s.flags.BodyBytes()),
+	}
 	server := &http.Server{
 		Handler: g.routes(), ErrorLog: zap.NewStdLog(s.log), MaxHeaderBytes: 64 << 10,
 		// A read that times out also cancels its request, so this must not come before the request's own time-out.

@@ -26,24 +26,33 @@ func (t *teiOptions) read(c *call, body any) (messages.Options, *problem) {
 	return messages.Options{Long: long(t.Truncate == nil || *t.Truncate)}, nil
 }
 
+// teiInputs are those keys, and the rows.
+type teiInputs struct {
+	teiOptions
+	Inputs json.RawMessage `json:"inputs"`
+}
+
+// request decodes the body into one that embeds t, and asks for its text or list of texts.
+func (t *teiInputs) request(c *call, body any) (request messages.Request, p *problem) {
+	if request.Options, p = t.read(c, body); p == nil {
+		request.Texts, p = textsOf("inputs", t.Inputs)
+	}
+	return request, p
+}
+
 func embed(c *call) (any, *problem) {
 	var body struct {
-		teiOptions
-		Inputs     json.RawMessage `json:"inputs"`
-		Normalize  *bool           `json:"normalize"`
-		PromptName string          `json:"prompt_name"`
-		Dimensions *int            `json:"dimensions"`
+		teiInputs
+		Normalize  *bool  `json:"normalize"`
+		PromptName string `json:"prompt_name"`
+		Dimensions *int   `json:"dimensions"`
 	}
-	options, p := body.read(c, &body)
+	request, p := body.request(c, &body)
 	if p != nil {
 		return nil, p
 	}
-	texts, p := textsOf("inputs", body.Inputs)
-	if p != nil {
-		return nil, p
-	}
-	options.Normalize, options.PromptName = cmp.Or(body.Normalize, new(true)), body.PromptName
-	reply, p := c.embedTexts(c.PathValue("model"), texts, options, vectorShape{dimensions: body.Dimensions})
+	request.Options.Normalize, request.Options.PromptName = cmp.Or(body.Normalize, new(true)), body.PromptName
+	reply, p := c.embedTexts(c.PathValue("model"), request, vectorShape{dimensions: body.Dimensions})
 	if p != nil {
 		return nil, p
 	}
@@ -52,9 +61,8 @@ func embed(c *call) (any, *problem) {
 
 func predict(c *call) (any, *problem) {
 	var body struct {
-		teiOptions
-		Inputs    json.RawMessage `json:"inputs"`
-		RawScores bool            `json:"raw_scores"`
+		teiInputs
+		RawScores bool `json:"raw_scores"`
 	}
 	options, p := body.read(c, &body)
 	if p != nil {

@@ -1,0 +1,38 @@
+package gateway
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+func TestBodiesInFlightShareOneBound(t *testing.T) {
+	flags := Flags{MaxBody: 100, RequestTimeout: time.Minute}
+	routes := (&gateway{Flags: flags, inFlight: make(chan struct{}, 8), bodies: semaphore.NewWeighted(100)}).routes()
+	post := func(body io.Reader) int {
+		response := httptest.NewRecorder()
+		routes.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/embed", body))
+		return response.Code
+	}
+	notJSON := strings.Repeat("x", 60)
+	slowBody, sender := io.Pipe()
+	slow := make(chan int)
+	go func() { slow <- post(slowBody) }()
+	// The second write returns once the first has been counted.
+	for _, part := range []string{notJSON, "x"} {
+		if _, err := io.WriteString(sender, part); err != nil {
+			t.Fatal(err)
+		}
+	}
+	beside := post(strings.NewReader(notJSON))
+	sender.Close()
+	first, after := <-slow, post(strings.NewReader(notJSON))
+	if beside != http.StatusTooManyRequests || first != http.StatusBadRequest || after != http.StatusBadRequest {
+		t.Fatalf("a slow body got %d, one beside it %d, and one after it %d", first, beside, after)
+	}
+}
