@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -39,8 +40,9 @@ func canonical(t *testing.T, data []byte) string {
 // given another type shows as a difference.
 func TestFormatVersion1IsPinned(t *testing.T) {
 	type recoder func(data []byte) ([]byte, error)
-	queued := func(m Message) recoder {
+	queued := func(kind Message) recoder {
 		return func(data []byte) ([]byte, error) {
+			m := blank(kind)
 			if err := Decode(data, m); err != nil {
 				return nil, err
 			}
@@ -107,6 +109,44 @@ func TestFormatVersion1IsPinned(t *testing.T) {
 			} else if got, want := canonical(t, again), canonical(t, data); got != want {
 				t.Errorf("%s became\n%s, and was\n%s", path, got, want)
 			}
+		}
+	}
+}
+
+// missingKeys lists the keys of a type, and of the types within it, that a message's text lacks.
+func missingKeys(kind reflect.Type, text string) (missing []string) {
+	switch kind.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map:
+		return missingKeys(kind.Elem(), text)
+	case reflect.Struct:
+		for field := range kind.Fields() {
+			key, _, _ := strings.Cut(cmp.Or(field.Tag.Get("json"), field.Tag.Get("msgpack")), ",")
+			if key != "" && key != "-" && !strings.Contains(text, `"`+key+`":`) {
+				missing = append(missing, key)
+			}
+			if field.IsExported() && key != "-" {
+				missing = append(missing, missingKeys(field.Type, text)...)
+			}
+		}
+	}
+	return missing
+}
+
+func TestEveryKeyIsInAFixture(t *testing.T) {
+	for _, c := range []struct {
+		message any
+		files   string
+	}{
+		{Chunk{}, "chunk.msgpack"}, {Batch{}, "batch.msgpack"}, {Result{}, "result.msgpack result.refusal.msgpack"},
+		{wireRequest{}, "request.json"}, {wireReply[any]{}, "reply.json failure.json"}, {wireDescription{}, "description.json failure.json"},
+		{Presence{}, "presence.json"}, {ShardList{}, "shards.json"}, {JobStatus{}, "job-status.json"},
+	} {
+		var text string
+		for file := range strings.FieldsSeq(c.files) {
+			text += canonical(t, fixture(t, file))
+		}
+		if missing := missingKeys(reflect.TypeOf(c.message), text); len(missing) > 0 {
+			t.Errorf("%s: no fixture has the keys %q", c.files, missing)
 		}
 	}
 }

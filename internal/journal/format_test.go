@@ -13,7 +13,7 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
-// version1 is what the unfinished journal in testdata/v1 holds. Those files must never change.
+// version1 is what the unfinished journal in testdata/v1 holds, as testdata/write_v1.py wrote it.
 var version1 = []Entry{
 	{Input: 1, Outcome: messages.Outcome{Error: `line 2: "text" is null`}},
 	{
@@ -49,7 +49,7 @@ func TestFormatVersion1IsRead(t *testing.T) {
 	state, err := Inspect(t.Context(), filepath.Join(dir, "finished.csv"))
 	want := State{
 		Identity: job, Producer: "process 1 on host", Run: "run", Rows: 2, Sealed: true,
-		Finished: &Record{Size: 99, Rows: 2, Failed: 1, Truncated: 1, More: true, Keep: true},
+		Finished: &Record{Size: 99, Rows: 2, Failed: 1, Truncated: 1, CutOff: 1, More: true, Keep: true},
 	}
 	if must(t, err); !reflect.DeepEqual(state, want) {
 		t.Errorf("got %+v, want %+v", state, want)
@@ -58,7 +58,7 @@ func TestFormatVersion1IsRead(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	output := filepath.Join(copyOfVersion1(t), "finished.csv")
-	path := (&contents{dir: folderOf(output)}).segment(2)
+	path := (&contents{dir: Folder(output)}).segment(2)
 	data, err := os.ReadFile(path)
 	must(t, err)
 	data[len(magic)]++

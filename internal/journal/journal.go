@@ -58,7 +58,7 @@ func Open(ctx context.Context, output string) (*Journal, error) {
 	j := &Journal{output: output, ctx: lingering, full: make(chan struct{}, 1), quit: make(chan struct{})}
 	j.room.L = &j.mu
 	forget := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
-	letGo, err := j.hold(ctx, folderOf(output))
+	letGo, err := j.hold(ctx, Folder(output))
 	j.release = func() {
 		if letGo != nil {
 			letGo()

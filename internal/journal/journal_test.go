@@ -82,7 +82,7 @@ func requireReplay(t *testing.T, j *Journal, want int64) {
 
 func requireFiles(t *testing.T, output string, want int) {
 	t.Helper()
-	files, err := bucket.List(t.Context(), folderOf(output))
+	files, err := bucket.List(t.Context(), Folder(output))
 	if must(t, err); len(files) != want {
 		t.Fatalf("the journal has the files %v, want %d", files, want)
 	}
@@ -170,7 +170,7 @@ func TestADamagedSegmentCostsOnlyTheRowsFromItOn(t *testing.T) {
 			save(t, output, 0, 10)
 			save(t, output, 10, 20)
 			save(t, output, 20, 30)
-			path := (&contents{dir: folderOf(output)}).segment(3)
+			path := (&contents{dir: Folder(output)}).segment(3)
 			data, err := os.ReadFile(path)
 			must(t, err)
 			must(t, os.WriteFile(path, damage(data), 0o666))
@@ -202,7 +202,7 @@ func TestAProducerThatWasTakenForDeadCannotCommit(t *testing.T) {
 			output := server.URL + "/o.csv"
 			save(t, output, 0, 10)
 			stopped := begin(t, output, job)
-			found, err := listContents(t.Context(), folderOf(output))
+			found, err := listContents(t.Context(), Folder(output))
 			must(t, err)
 			server.Inject(buckettest.Every(1, func(r *http.Request) bool {
 				return buckettest.IsUpload(r) && strings.Contains(r.URL.String(), found.leases[0].Name)

@@ -109,14 +109,15 @@ func Outputs(ctx context.Context, dir string) ([]string, error) {
 // Inspect reads an output's state and changes nothing. It returns [ErrHeld] while a live producer
 // has the output. In a bucket, telling the living from the dead takes a few seconds.
 func Inspect(ctx context.Context, output string) (State, error) {
-	c, err := look(ctx, folderOf(output))
+	c, err := look(ctx, Folder(output))
 	if err == nil && c.locked {
 		err = probeLock(ctx, c.dir)
 	}
 	return c.state, c.explain(output, err)
 }
 
-func folderOf(output string) string {
+// Folder is where an output's journal is kept.
+func Folder(output string) string {
 	return bucket.Join(bucket.Dir(output), folderName, bucket.Base(output))
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/stoker/stoker/internal/bucket"
+	"github.com/stoker/stoker/internal/journal"
 )
 
 // Root is the folders and bucket prefixes that a published job may use. Nil allows anything.
@@ -101,7 +102,7 @@ func (r Root) checkOutput(location string) error {
 	if r == nil {
 		return nil
 	}
-	checkpoint := bucket.Join(bucket.Dir(location), ".stoker", bucket.Base(location))
+	checkpoint := journal.Folder(location)
 	if err := cmp.Or(r.check(location), r.check(checkpoint)); err != nil || bucket.IsURL(location) {
 		return err
 	}

@@ -11,10 +11,11 @@ from typing import Any
 
 import msgpack
 
+DTYPES = {"bool": "?", "uint8": "B", "int32": "i", "int64": "q", "float16": "e", "float32": "f", "float64": "d"}
+
 
 def tensor(dtype: str, shape: list[int], values: list[Any]) -> dict[str, Any]:
-    code = {"uint8": "B", "int32": "i", "float32": "f"}[dtype]
-    return {"dtype": dtype, "shape": shape, "data": struct.pack(f"<{len(values)}{code}", *values)}
+    return {"dtype": dtype, "shape": shape, "data": struct.pack(f"<{len(values)}{DTYPES[dtype]}", *values)}
 
 
 OPTIONS = {
@@ -55,6 +56,27 @@ CELLS: dict[str, Any] = {
 }
 ORIGIN = {"worker": "host-abcde", "device": "cuda:0", "batch": "b1"}
 JOB = {"id": "nightly", "model": "org/model", "input": ["gs://b/in/*.csv"], "output": "gs://b/out/", "max_length": 128}
+FILE_FLAGS = {
+    "input_format": "csv",
+    "encoding": "windows-1252",
+    "separator": ";",
+    "column": "body",
+    "pair_column": "answer",
+    "image_column": "path",
+    "template": "{title}",
+    "format": "parquet",
+    "keep": ["id"],
+    "raw_cells": True,
+    "rows_per_file": 1000,
+    "attribution": True,
+    "overwrite": True,
+    "report": "report.json",
+    "no_dedupe": True,
+    "window": 16,
+    "keep_going": True,
+}
+FULL_JOB = {**JOB, "name": "model", **FILE_FLAGS, **OPTIONS}
+SHARD = {"server": "host-fghij", "run": "r1", "rows": 500, "progress": 0.5, "waiting": "no worker", "takeovers": 1}
 REQUEST = {"model": "org/model", "texts": ["in Köln", ""], "pairs": ["a", "b"], "options": OPTIONS, "timeout_ms": 500}
 IMAGES = [b"\x89PNG", b"\xff\xd8\xff"]
 NOTICES = ["sampling is not followed"]
@@ -94,6 +116,7 @@ FIXTURES: dict[str, dict[str, Any]] = {
                 "lengths": [2, 1, 1],
             },
             {"name": "pixels", "tensor": tensor("uint8", [3, 2], [0, 1, 2, 3, 4, 255]), "row_splits": [0, 1, 3]},
+            *({"name": dtype, "tensor": tensor(dtype, [2], [0, 1])} for dtype in DTYPES),
         ],
         "extra": [b"\x01", b"\x02"],
         "truncated": [True, False],
@@ -111,6 +134,14 @@ FIXTURES: dict[str, dict[str, Any]] = {
         ],
         "origin": ORIGIN,
         "cost": {"tokens": 4, "padding": 2, "busy_seconds": 0.25},
+    },
+    "result.refusal.msgpack": {
+        "run": "r1",
+        "refusal": "the job names another model",
+        "rows": [],
+        "outcomes": [],
+        "origin": {"worker": "host-abcde", "device": "", "batch": ""},
+        "cost": {"tokens": 0, "padding": 0, "busy_seconds": 0.0},
     },
     "request.json": {**REQUEST, "images": [base64.b64encode(image).decode() for image in IMAGES]},
     "request.msgpack": {**REQUEST, "images": IMAGES},
@@ -150,12 +181,14 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "messages_per_second": 2,
         "busy_share": 0.75,
     },
-    "job.json": JOB,
-    "job.msgpack": JOB,
+    "job.json": FULL_JOB,
+    "job.msgpack": FULL_JOB,
     "shards.json": {"shards": [{"number": 8, "input": "gs://b/in/a.csv", "name": "a.csv"}]},
     "job-status.json": {
         "id": "nightly",
         "state": "running",
+        "error": "cannot find the input",
+        "warning": "a different job was ignored",
         "job": JOB,
         "created": "2026-01-02T03:04:05Z",
         "updated": "2026-01-02T03:04:09Z",
@@ -164,7 +197,7 @@ FIXTURES: dict[str, dict[str, Any]] = {
         "progress": 0.75,
         "shards": 2,
         "shards_done": 1,
-        "active": {"1": {"server": "host-fghij", "run": "r1", "rows": 500, "progress": 0.5, "takeovers": 1}},
+        "active": {"1": SHARD},
         "summary": {"rows": 1000, "failed": 1},
         "plan": "0123abcd",
         "finished": "AQ==",
