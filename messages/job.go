@@ -75,7 +75,7 @@ type JobStatus struct {
 
 // ShardStatus is the state of one output of a job.
 type ShardStatus struct {
-	// Server is empty while the shard waits for one, after its last was stopped.
+	// Server is empty while the shard waits for one, after its last was stopped or it gave way to others.
 	Server string `json:"server,omitempty"`
 	// Run is the server's run on the bus.
 	Run      string  `json:"run,omitempty"`

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"runtime/debug"
 	"strings"
 	"testing"
@@ -181,6 +182,50 @@ func TestAShardThatKillsEveryServerFailsItsJob(t *testing.T) {
 	f.Must(err)
 	f.Go(f.server(f.root).Run)
 	f.ends("job", messages.Failed, "servers in turn died holding shard 0")
+}
+
+func TestAJobWhoseModelHasNoWorkerGivesWayToOthers(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	server := f.server(f.root)
+	server.Shards, server.patience = 1, 1
+	f.Go(server.Run)
+	f.serveModel()
+	f.publish("unserved", `"name":"later","input":"in/[0-1].csv","output":"out/"`)
+	f.when("unserved", func(s *messages.JobStatus) bool { return len(s.Active) > 0 })
+	f.publish("served", oneFile)
+	f.ends("served", messages.Done, "")
+	for number, shard := range f.when("unserved", isTakenIn).Active {
+		if shard.Takeovers != 0 {
+			t.Errorf("shard %d counts giving way as a death: %+v", number, shard)
+		}
+	}
+
+	f.Serve("later", testenv.Tiny("bert-embed"))
+	if status := f.ends("unserved", messages.Done, ""); status.Rows != 4 || f.count("out/*.csv") != 2 {
+		t.Fatalf("%d files, and the status %+v", f.count("out/*.csv"), status)
+	}
+}
+
+// The fixture has every key of a job, so a flag whose key is renamed or added fails here.
+func TestTheKeysOfAVersion1JobArePinned(t *testing.T) {
+	data, err := os.ReadFile(filepath.Join(testenv.Root(), "messages", "testdata", "v1", "job.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	keys, err := messages.DecodeJob(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	job, err := (&Server{Config: Config{Logger: zap.NewNop()}}).parse(&messages.JobStatus{Job: keys})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for field, value := range reflect.ValueOf(job.Flags).Fields() {
+		if value.IsZero() {
+			t.Errorf("the fixture does not set %s", field.Name)
+		}
+	}
 }
 
 func TestAJobUnderANewIDSkipsTheFinishedOutputs(t *testing.T) {

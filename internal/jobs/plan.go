@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/stoker/stoker/internal/producer"
 	"github.com/stoker/stoker/jetstream"
@@ -83,7 +84,14 @@ func (s *Server) runList(ctx context.Context, status *messages.JobStatus, job pr
 	if err != nil || len(list.Shards) == 0 || list.Shards[0].Number < 0 || list.Shards[0].Number >= status.Shards {
 		return fmt.Errorf("%w: it is not a list of the job's shards", messages.ErrMalformed)
 	}
-	if status, err = s.runShard(ctx, status, job, list.Shards[0]); err != nil || status.State.Ended() {
+	seen := status
+	status, err = s.runShard(ctx, seen, job, list.Shards[0])
+	if errors.Is(err, errGaveWay) {
+		// The id must be new, since the message in hand keeps its own until it is acknowledged.
+		id := fmt.Sprintf("%d-%d%s", list.Shards[0].Number, time.Now().UnixNano(), stamp(seen))
+		return s.shards.Publish(ctx, seen.ID, jetstream.Message{ID: id, Data: data})
+	}
+	if err != nil || status.State.Ended() {
 		return err
 	}
 	if status.ShardsDone == status.Shards {

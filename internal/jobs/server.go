@@ -50,13 +50,14 @@ type Config struct {
 // Server is ready to run: a job that is published from now on is kept.
 type Server struct {
 	Config
-	id     string
-	shards *jetstream.Queue
+	id       string
+	shards   *jetstream.Queue
+	patience int
 }
 
 // New makes the streams.
 func New(ctx context.Context, config Config) (*Server, error) {
-	s := &Server{Config: config, id: service.NewID(), shards: config.Bus.Shards()}
+	s := &Server{Config: config, id: service.NewID(), shards: config.Bus.Shards(), patience: defaultPatience}
 	if err := s.Bus.EnsureJobs(ctx); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,12 @@ const (
 	reportInterval = time.Second
 	// A shard that this many servers die holding, with no row gained, is taken to be what kills them.
 	maxTakeovers = 10
+	// A shard that has been held up for this many reports in a row gives way to any that is queued.
+	// That is long enough for an autoscaler to see its chunks.
+	defaultPatience = 10
 )
+
+var errGaveWay = errors.New("the shard gave way to others")
 
 // shardRun is one server's turn at a shard.
 type shardRun struct {
@@ -35,6 +40,7 @@ type shardRun struct {
 }
 
 // runShard returns the job's status once the shard is finished, by whichever server, or the job has ended.
+// After errGaveWay the shard must be queued again.
 func (s *Server) runShard(ctx context.Context, seen *messages.JobStatus, job producer.Job, shard messages.Shard) (*messages.JobStatus, error) {
 	r := &shardRun{Server: s, seen: seen, job: job, number: shard.Number}
 	r.job.Shard, r.job.Report, r.job.Watch = &shard, "", r.watch
@@ -49,9 +55,10 @@ func (s *Server) runShard(ctx context.Context, seen *messages.JobStatus, job pro
 
 	running, stop := context.WithCancel(ctx)
 	var reporting sync.WaitGroup
+	var heldUpBy string
 	reporting.Go(func() {
 		defer stop()
-		r.report(running)
+		heldUpBy = r.report(running)
 	})
 	summary, err := r.run(running)
 	over := running.Err() != nil
@@ -59,10 +66,13 @@ func (s *Server) runShard(ctx context.Context, seen *messages.JobStatus, job pro
 	reporting.Wait()
 	switch {
 	case ctx.Err() != nil:
-		r.handBack(ctx)
+		r.handBack(ctx, "its server was stopped, and no other has taken it yet")
 		return nil, ctx.Err()
 	case err == nil:
 		return r.update(ctx, seen, func(status *messages.JobStatus) { r.record(status, &summary) })
+	case heldUpBy != "":
+		r.handBack(ctx, heldUpBy)
+		return nil, errGaveWay
 	case over:
 		return r.refresh(ctx, seen)
 	}
@@ -106,19 +116,31 @@ func (r *shardRun) watch(run string, progress func() (rows int64, share float64)
 	}))
 }
 
-// report keeps the status up to date, until ctx ends or the shard is no longer wanted.
-func (r *shardRun) report(ctx context.Context) {
-	for {
+// report keeps the status up to date, until ctx ends or the shard is no longer wanted. If the shard
+// should give way first, it returns what holds it up.
+func (r *shardRun) report(ctx context.Context) (heldUpBy string) {
+	for heldUp := 0; ; {
 		select {
 		case <-ctx.Done():
-			return
+			return ""
 		case <-time.After(reportInterval):
 		}
 		status, err := r.update(ctx, r.seen, r.advance)
 		if errors.Is(err, jetstream.ErrNoSuchJob) || (err == nil && r.isOver(status)) {
-			return
+			return ""
+		}
+		if heldUp++; err != nil || status.Active[r.number] == nil || status.Active[r.number].Waiting == "" {
+			heldUp = 0
+		} else if heldUp >= r.patience && r.othersAreQueued(ctx) {
+			return status.Active[r.number].Waiting
 		}
 	}
+}
+
+// othersAreQueued is true only while every server is full, since one with a free slot pulls at once.
+func (s *Server) othersAreQueued(ctx context.Context) bool {
+	depth, err := s.shards.Depth(ctx)
+	return err == nil && depth.Waiting > 0
 }
 
 func (r *shardRun) isFinished(status *messages.JobStatus) bool {
@@ -143,7 +165,7 @@ func (r *shardRun) claim(status *messages.JobStatus) {
 	if shard.Server != "" {
 		shard.Takeovers++
 	}
-	shard.Server = r.id
+	shard.Server, shard.Waiting = r.id, ""
 }
 
 func (r *shardRun) advance(status *messages.JobStatus) {
@@ -166,12 +188,12 @@ func (r *shardRun) advance(status *messages.JobStatus) {
 }
 
 // handBack tells the next server that this one did not die.
-func (r *shardRun) handBack(ctx context.Context) {
+func (r *shardRun) handBack(ctx context.Context, waiting string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
 	_, _ = r.update(ctx, r.seen, func(status *messages.JobStatus) { // at worst it counts as a takeover
 		if shard := status.Active[r.number]; shard != nil && shard.Server == r.id {
-			shard.Server, shard.Run, shard.Waiting = "", "", "its server was stopped, and no other has taken it yet"
+			shard.Server, shard.Run, shard.Waiting = "", "", waiting
 		}
 	})
 }
