@@ -25,7 +25,10 @@ type Jobs struct{ bus *jetstream.Bus }
 // NewJobs gives any stream that it has to make this many replicas; 0 means 1.
 func NewJobs(conn *nats.Conn, replicas int) (*Jobs, error) {
 	bus, err := jetstream.New(conn, jetstream.Config{Replicas: replicas})
-	return &Jobs{bus}, err
+	if err != nil {
+		return nil, err
+	}
+	return &Jobs{bus}, nil
 }
 
 // Publish returns the job's id once the broker has stored it. No server needs to be running yet.

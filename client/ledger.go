@@ -91,7 +91,7 @@ func newLedger(config Config, maxRowText int) (*ledger, error) {
 		return nil, errors.New("the job's options leave no room for rows in a message: shorten them, or raise the broker's max_payload")
 	}
 	l := &ledger{
-		parts: config.Parts, window: config.Window, maxRowText: maxRowText, maxHeldBytes: 32 << 20, fingerprint: config.Fingerprint,
+		parts: config.Parts, window: config.Window, maxRowText: maxRowText, maxHeldBytes: 32 << 20,
 		room: make(chan struct{}, 1), progress: make(chan struct{}, 1), work: make(chan struct{}, 1),
 		schemaKnown: make(chan struct{}),
 		slots:       make([]slot, 1024),
@@ -220,7 +220,7 @@ func (l *ledger) pin(result *messages.Result) error {
 	if len(result.Schema) == 0 {
 		return nil
 	}
-	if (l.fingerprint != "" && result.Fingerprint != l.fingerprint) || (l.schema != nil && !slices.Equal(l.schema, result.Schema)) {
+	if l.schema != nil && (result.Fingerprint != l.fingerprint || !slices.Equal(l.schema, result.Schema)) {
 		return fmt.Errorf("%w: this job's rows come from %s, but worker %s has %s (other weights, config, task or precision); "+
 			"stop the workers that differ and run the job again, and give a new model a new --name",
 			ErrModelChanged, l.fingerprint, result.Origin.Worker, result.Fingerprint)

@@ -98,7 +98,10 @@ func TestEveryRowComesOutOnceAndInOrderWhateverTheFleetDoes(t *testing.T) {
 }
 
 func TestAResultFromAnotherModelIsNeverKept(t *testing.T) {
-	l, _ := newLedger(Config{Window: 1 << 20, Fingerprint: "first", Parts: textOnly}, 1<<20)
+	l, _ := newLedger(Config{Window: 1 << 20, Parts: textOnly}, 1<<20)
+	if err := echo(t, l, "first", nil, nil); err != nil {
+		t.Fatal(err)
+	}
 	l.add(Row{Text: "a"})
 	err := echo(t, l, "second", []int64{0}, []string{"a"})
 	if _, ok, _ := l.next(); ok || !errors.Is(err, ErrModelChanged) {

@@ -117,7 +117,6 @@ func (l *ledger) requeue(below int64) (lost int) {
 			}
 		}
 	}
-	l.stats.Resent += int64(lost)
 	wake(l.room)
 	return lost
 }

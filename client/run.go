@@ -1,6 +1,7 @@
 // Package client sends rows to a stoker fleet and returns their results in order, each exactly once.
 //
-// One goroutine calls [Run.Send] and then [Run.CloseSend], while another calls [Run.Next].
+// After [Start], one goroutine calls [Run.Send] and then [Run.CloseSend], while another calls [Run.Next].
+// [Infer] gets a few rows at once, and [Jobs] hands files to a server.
 package client
 
 import (
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,7 +29,8 @@ var (
 	// ErrNoSuchRun is returned by [Cancel] for a run that has ended or never was.
 	ErrNoSuchRun = jetstream.ErrRunGone
 
-	errClosed = errors.New("the run is closed")
+	errClosed         = errors.New("the run is closed")
+	errSendAfterClose = errors.New("a row was sent after CloseSend")
 )
 
 // Config describes a run.
@@ -44,8 +47,6 @@ type Config struct {
 	Window int64
 	// NoDedupe computes every row, even one that repeats a recent row.
 	NoDedupe bool
-	// Fingerprint, if set, is the only model that results may come from. Otherwise the first result decides.
-	Fingerprint string
 	// Label is shown for the run by `producer status`.
 	Label string
 	// Progress, if set, is called every second for the share of the job that is done, to show there too.
@@ -110,6 +111,8 @@ type Run struct {
 	bus    *jetstream.Bus
 	roster *jetstream.Roster
 	ledger *ledger
+	// sendClosed spares Send a look under the ledger's lock.
+	sendClosed atomic.Bool
 
 	// ctx ends with the reason when the run fails or is closed.
 	ctx      context.Context
@@ -159,6 +162,9 @@ func (r *Run) ID() string { return r.id }
 
 // Send adds a row. It blocks while the fleet has enough queued, or the window is full.
 func (r *Run) Send(ctx context.Context, row Row) error {
+	if r.sendClosed.Load() {
+		return errSendAfterClose
+	}
 	for {
 		wait := r.ledger.add(row)
 		if wait == nil {
@@ -174,7 +180,10 @@ func (r *Run) Send(ctx context.Context, row Row) error {
 }
 
 // CloseSend says that there are no more rows.
-func (r *Run) CloseSend() { r.ledger.finish() }
+func (r *Run) CloseSend() {
+	r.sendClosed.Store(true)
+	r.ledger.finish()
+}
 
 // Next returns the output for the earliest row not yet returned, and io.EOF after the last one.
 func (r *Run) Next(ctx context.Context) (Output, error) {

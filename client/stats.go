@@ -14,8 +14,6 @@ type Stats struct {
 	Tokens, Padding int64
 	// Deduplicated counts the rows that took an earlier row's result.
 	Deduplicated int64
-	// Resent counts the rows sent again because the broker lost them.
-	Resent int64
 	// QueueWait is the time that Send spent waiting for the fleet to take chunks, and WindowWait
 	// the time it spent waiting for earlier rows to be returned.
 	QueueWait, WindowWait time.Duration

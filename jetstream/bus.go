@@ -1,5 +1,8 @@
 // Package jetstream holds stoker's subjects and streams, and the rules by which work is published
 // and consumed so that none is lost.
+//
+// A program that sends rows or jobs needs only [Connect], [ModelName] and the client package. A [Bus]
+// and its [Queue] values are for writing a role: a producer, a preprocessor or a worker.
 package jetstream
 
 import (

@@ -11,7 +11,7 @@ import (
 	"github.com/stoker/stoker/internal/userjson"
 )
 
-// Format is an encoding of requests, replies and jobs. Both have the same keys.
+// Format is an encoding of requests, replies and jobs. The keys are the same in either.
 type Format int
 
 // The formats.

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strconv"
 	"unicode/utf8"
+
+	"github.com/stoker/stoker/internal/userjson"
 )
 
 // The most texts, and the most images, in one request.
@@ -81,7 +83,7 @@ func DecodeRequest(data []byte) (*Request, *Failure) {
 		Options map[string]any `json:"options"`
 	}
 	_ = unmarshal(data, &given, false) // it has just been read
-	switch err := errors.Join(textsErr, pairsErr, CheckCounts(given.Options, strconv.Quote)); {
+	switch err := errors.Join(textsErr, pairsErr, userjson.CheckCounts(given.Options, strconv.Quote)); {
 	case len(w.Images) > MaxRequestImages:
 		return nil, Fail(TooLarge, "the request has %d images, and the limit is %d: split it, or publish a job", len(w.Images), MaxRequestImages)
 	case len(w.Texts) > MaxRequestRows:

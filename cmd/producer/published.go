@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,7 +41,7 @@ func (c *submitCommand) detach(p *cli.Program) error {
 }
 
 func (c *submitCommand) published() (job messages.Job, err error) {
-	if err := c.Resolve(); err != nil {
+	if err := cmp.Or(c.Resolve(), c.CheckUsage()); err != nil {
 		return nil, err
 	}
 	locations := []*string{&c.Output, &c.Report}
@@ -61,7 +62,7 @@ func (c *submitCommand) published() (job messages.Job, err error) {
 			*location += "/"
 		}
 	}
-	data, _ := json.Marshal(c.Flags) // it has only plain fields
+	data, _ := json.Marshal(c.Flags) // its numbers are finite
 	if err := json.Unmarshal(data, &job); err != nil {
 		return nil, err
 	}

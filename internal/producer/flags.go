@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/stoker/stoker/internal/userjson"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -81,8 +82,8 @@ func (f *Flags) byKey() (values map[string]json.RawMessage) {
 
 func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }
 
-// checkUsage finds the faults that need no look at a file.
-func (f *Flags) checkUsage() error {
+// CheckUsage finds the faults that need no look at a file.
+func (f *Flags) CheckUsage() error {
 	switch {
 	case len(f.Input) == 0 || f.Output == "":
 		return usagef("a job needs an input and an output")
@@ -99,7 +100,7 @@ func (f *Flags) checkUsage() error {
 	for key, value := range f.byKey() {
 		given[key] = string(value)
 	}
-	if err := cmp.Or(options.Check(), messages.CheckCounts(given, func(key string) string { return "--" + flagName(key) })); err != nil {
+	if err := cmp.Or(options.Check(), userjson.CheckCounts(given, func(key string) string { return "--" + flagName(key) })); err != nil {
 		return usageError{err}
 	}
 	return nil

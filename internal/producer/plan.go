@@ -36,7 +36,7 @@ func newPlan(ctx context.Context, job Job) (*plan, error) {
 		job.Output = standardStream
 	}
 	p := &plan{Job: job}
-	if err := p.checkUsage(); err != nil {
+	if err := p.CheckUsage(); err != nil {
 		return nil, err
 	}
 	if err := p.readOptions(&input{}).Check(); err != nil {
