@@ -20,7 +20,7 @@ import (
 	"github.com/stoker/stoker/internal/testenv"
 )
 
-// readOutput gives an embedding job's output, on disk or in a bucket, as JSON Lines would have it.
+// readOutput gives an output, on disk or in a bucket, as JSON Lines would have it. Parquet must be of embeddings.
 func readOutput(t *testing.T, location string) (rows []map[string]any) {
 	t.Helper()
 	data, err := bucket.ReadFile(t.Context(), location)
@@ -40,17 +40,19 @@ func readOutput(t *testing.T, location string) (rows []map[string]any) {
 		must(t, json.Unmarshal(data, &rows))
 		return rows
 	case ".gz":
-		return readCompressedCSV(t, data)
+		text, err := gzip.NewReader(bytes.NewReader(data))
+		must(t, err)
+		return readCSV(t, text)
+	case ".csv":
+		return readCSV(t, bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF"))))
 	}
 	local := scratch(t, "output.jsonl")
 	must(t, os.WriteFile(local, data, 0o600))
 	return readJSONLines(t, local)
 }
 
-func readCompressedCSV(t *testing.T, data []byte) (rows []map[string]any) {
+func readCSV(t *testing.T, text io.Reader) (rows []map[string]any) {
 	t.Helper()
-	text, err := gzip.NewReader(bytes.NewReader(data))
-	must(t, err)
 	records, err := csv.NewReader(text).ReadAll()
 	must(t, err)
 	for _, record := range records[1:] {
@@ -60,6 +62,8 @@ func readCompressedCSV(t *testing.T, data []byte) (rows []map[string]any) {
 				var vector any
 				must(t, json.Unmarshal([]byte(record[i]), &vector))
 				row[name] = vector
+			} else if name == "error" && record[i] == "" {
+				row[name] = nil
 			}
 		}
 		rows = append(rows, row)

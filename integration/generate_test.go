@@ -2,11 +2,11 @@ package integration
 
 import (
 	"bytes"
-	"encoding/csv"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -87,28 +87,6 @@ func requireCutOff(t *testing.T, reportPath string, rows []map[string]any) (r ge
 	return r
 }
 
-// readShard reads a CSV output, compressed or not, as JSON Lines would have it.
-func readShard(t *testing.T, location string) (rows []map[string]any) {
-	t.Helper()
-	if filepath.Ext(location) == ".gz" {
-		return readOutput(t, location)
-	}
-	data, err := bucket.ReadFile(t.Context(), location)
-	must(t, err)
-	records, err := csv.NewReader(bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF")))).ReadAll()
-	must(t, err)
-	for _, record := range records[1:] {
-		row := map[string]any{}
-		for i, name := range records[0] {
-			if row[name] = record[i]; name == "error" && record[i] == "" {
-				row[name] = nil
-			}
-		}
-		rows = append(rows, row)
-	}
-	return rows
-}
-
 // tidyShards runs the recipe of docs/generate.md, and kills its worker on the way. It returns the outputs' rows.
 func tidyShards(t *testing.T, shards, glob, url string, batchTokens int) (rows []map[string]any) {
 	upload(t, shards, url+"/input")
@@ -136,7 +114,7 @@ func tidyShards(t *testing.T, shards, glob, url string, batchTokens int) (rows [
 		t.Fatalf("the outputs are %v", outputs)
 	}
 	for _, output := range outputs {
-		rows = append(rows, readShard(t, output.Location)...)
+		rows = append(rows, readOutput(t, output.Location)...)
 	}
 	if r := requireCutOff(t, reportPath, rows); r.Deduplicated < r.Rows*8/10 {
 		t.Errorf("over 80%% of the rows are repeats, and the report says %+v", r)
@@ -164,7 +142,7 @@ func TestShardsInABucketAreTidiedThoughAWorkerIsKilled(t *testing.T) {
 		t.Parallel()
 		shards, calm := testenv.Shared(t, "data/text/shards"), scratch(t, "calm.csv.gz")
 		start(t, command("stoker", "run", shards, "-o", calm, "--model", payeeModel, "--prefix", payeePrefix, "--strip", payeeStrip)).exits(0)
-		requireSameRows(t, tidyShards(t, shards, "batch_*.csv.gz", url+"/real", 4000), readShard(t, calm))
+		requireSameRows(t, tidyShards(t, shards, "batch_*.csv.gz", url+"/real", 4000), readOutput(t, calm))
 	})
 }
 
@@ -228,7 +206,16 @@ func TestBeamsInAJobAndInARequest(t *testing.T) {
 func TestInt8GeneratesNearlyTheSame(t *testing.T) {
 	t.Parallel()
 	input, want := writePayees(t, len(readPayees(t)), greedy)
-	got, same := readJSONLines(t, undisturbed(t, input, payeeModel, "--prefix", payeePrefix, "--precision=int8")), 0
+	output := scratch(t, "out.jsonl")
+	log := start(t, command("stoker", "run", input, "-o", output, "--model", payeeModel, "--prefix", payeePrefix, "--precision=int8")).exits(0).stderr.String()
+	loaded := regexp.MustCompile(`"precision":"int8".*"graph":"([^"]+)"`).FindStringSubmatch(log)
+	if loaded == nil {
+		t.Fatal("the worker names no int8 graph")
+	}
+	if graph, err := os.ReadFile(loaded[1]); !bytes.Contains(graph, []byte("DynamicQuantizeMatMul")) {
+		t.Fatalf("%s is not quantized (%v)", loaded[1], err)
+	}
+	got, same := readJSONLines(t, output), 0
 	for i := range min(len(got), len(want)) {
 		if sameValue(got[i], want[i], 0) {
 			same++
@@ -243,7 +230,8 @@ func TestABadStripPatternFailsBeforeTheJobStarts(t *testing.T) {
 	t.Parallel()
 	input, _ := writePayees(t, 3, greedy)
 	output := scratch(t, "out.csv")
-	for _, program := range [][]string{{"stoker", "run"}, {"producer", "submit", "--nats", "nats://" + freeAddress(t)}} {
+	noBroker := "--nats=nats://" + freeAddress(t)
+	for _, program := range [][]string{{"stoker", "run"}, {"producer", "submit", noBroker}, {"producer", "submit", noBroker, "--detach"}} {
 		args := slices.Concat(program[1:], []string{input, "-o", output, "--model", payeeModel, "--strip", "[^A-Z"})
 		start(t, command(program[0], args...)).exits(2, "--strip", "missing closing ]")
 		if made, err := os.ReadDir(filepath.Dir(output)); err != nil || len(made) > 0 {

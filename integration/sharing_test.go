@@ -153,8 +153,7 @@ func TestARowThatKillsItsWorkerFailsAlone(t *testing.T) {
 	got, want := readJSONLines(t, output), readJSONLines(t, undisturbed(t, input, f.model))
 	for i, row := range got {
 		if reason, failed := row["error"].(string); failed && strings.Contains(reason, "died") && row["embedding"] == nil {
-			// The run may number a marker before the file's first row.
-			if i != deadly && i != deadly-1 {
+			if i != deadly {
 				t.Fatalf("row %d failed", i)
 			}
 			got[i] = want[i]

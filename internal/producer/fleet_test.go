@@ -15,19 +15,12 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/goleak"
-	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/stoker/stoker/internal/broker"
 	"github.com/stoker/stoker/internal/bucket/buckettest"
 	"github.com/stoker/stoker/internal/gpuworker"
 	"github.com/stoker/stoker/internal/journal"
-	"github.com/stoker/stoker/internal/model"
-	"github.com/stoker/stoker/internal/preprocessor"
-	"github.com/stoker/stoker/internal/service"
-	"github.com/stoker/stoker/internal/task"
 	"github.com/stoker/stoker/internal/testenv"
-	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/internal/testenv/testfleet"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -57,42 +50,16 @@ func (g *gatedModel) Run(ctx context.Context, slice *messages.Batch) ([]messages
 
 func newFleet(t testing.TB, tiny string) *fleet {
 	t.Helper()
-	ctx, log, cache := t.Context(), zap.NewNop(), testenv.Cache(t)
-	m, err := model.Open(ctx, testenv.Tiny(tiny), model.Options{Weights: true, CacheDir: cache, Logger: log})
-	must(t, err)
-	replicas, err := gpuworker.Load(ctx, gpuworker.Flags{Device: "cpu", Threads: 1}, m, task.Config{CacheDir: cache, Logger: log})
-	must(t, err)
-	return fleetOf(t, replicas[0])
+	return fleetOf(t, testfleet.Load(t, testenv.Tiny(tiny)))
 }
 
 func fleetOf(t testing.TB, replica gpuworker.Replica) *fleet {
 	t.Helper()
-	ctx, stop := context.WithCancel(context.Background())
-	f := &fleet{t: t, model: &gatedModel{Model: replica.Model}}
-	replica.Model = f.model
-
-	server, err := broker.Start(broker.Config{Store: t.TempDir()})
-	must(t, err)
-	t.Cleanup(server.Close)
-	f.conn, err = server.Connect()
-	must(t, err)
-	t.Cleanup(f.conn.Close)
-	bus, err := jetstream.New(f.conn, jetstream.Config{})
-	must(t, err)
-	env := &service.Env{Bus: bus, Name: "tiny", Monitor: service.NewMonitor("tiny"), Logger: zap.NewNop()}
-	pre, err := preprocessor.New(ctx, env, preprocessor.Flags{}, f.model)
-	must(t, err)
-	worker, err := gpuworker.New(ctx, env, []gpuworker.Replica{replica})
-	must(t, err)
-	var services errgroup.Group
-	services.Go(func() error { return pre.Run(ctx) })
-	services.Go(func() error { return worker.Run(ctx) })
-	t.Cleanup(func() {
-		stop()
-		must(t, services.Wait())
-	})
+	services, gated := testfleet.New(t), &gatedModel{Model: replica.Model}
+	replica.Model = gated
+	services.ServeReplica("tiny", "", replica)
 	t.Chdir(t.TempDir())
-	return f
+	return &fleet{t: t, conn: services.Conn, model: gated}
 }
 
 func job(output string, inputs ...string) Job {
@@ -141,7 +108,7 @@ func (f *fleet) interrupt(j Job, row int64, reached func() bool) {
 // journaled is true once an output's journal has a segment after its first.
 func journaled(output string) func() bool {
 	return func() bool {
-		segments, _ := filepath.Glob(filepath.Join(filepath.Dir(output), ".stoker", filepath.Base(output), "*.segment"))
+		segments, _ := filepath.Glob(filepath.Join(journal.Folder(output), "*.segment"))
 		return len(segments) > 1
 	}
 }

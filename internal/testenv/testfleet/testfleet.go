@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
-	"github.com/stoker/stoker/internal/broker"
+	"github.com/stoker/stoker/internal/broker/brokertest"
 	"github.com/stoker/stoker/internal/gpuworker"
 	"github.com/stoker/stoker/internal/model"
 	"github.com/stoker/stoker/internal/preprocessor"
@@ -23,21 +23,16 @@ import (
 
 // Fleet stops with its test.
 type Fleet struct {
-	T      *testing.T
+	T      testing.TB
 	Conn   *nats.Conn
 	Bus    *jetstream.Bus
 	Roster *jetstream.Roster
 }
 
 // New starts only the broker.
-func New(t *testing.T) *Fleet {
-	f := &Fleet{T: t}
-	server, err := broker.Start(broker.Config{Store: t.TempDir()})
-	f.Must(err)
-	t.Cleanup(server.Close)
-	f.Conn, err = server.Connect()
-	f.Must(err)
-	t.Cleanup(f.Conn.Close)
+func New(t testing.TB) *Fleet {
+	f := &Fleet{T: t, Conn: brokertest.Connect(t)}
+	var err error
 	f.Bus, err = jetstream.New(f.Conn, jetstream.Config{})
 	f.Must(err)
 	f.Roster, err = f.Bus.Roster(t.Context())
@@ -46,22 +41,36 @@ func New(t *testing.T) *Fleet {
 	return f
 }
 
-// Serve puts the model in a folder on the bus under a name. Each change may alter what its services say of it.
-func (f *Fleet) Serve(name, folder string, changes ...func(*service.Env)) {
-	f.T.Helper()
-	ctx, log, cache := f.T.Context(), zap.NewNop(), testenv.Cache(f.T)
+// Load readies the model in a folder to run on one CPU thread.
+func Load(t testing.TB, folder string) gpuworker.Replica {
+	t.Helper()
+	f := Fleet{T: t}
+	ctx, log, cache := t.Context(), zap.NewNop(), testenv.Cache(t)
 	m, err := model.Open(ctx, folder, model.Options{Weights: true, CacheDir: cache, Logger: log})
 	f.Must(err)
 	replicas, err := gpuworker.Load(ctx, gpuworker.Flags{Device: "cpu", Threads: 1}, m, task.Config{CacheDir: cache, Logger: log})
 	f.Must(err)
-	env := &service.Env{Bus: f.Bus, Name: name, Source: m.Source, Monitor: service.NewMonitor(name), Logger: log}
+	return replicas[0]
+}
+
+// Serve puts the model in a folder on the bus under a name. Each change may alter what its services say of it.
+func (f *Fleet) Serve(name, folder string, changes ...func(*service.Env)) {
+	f.T.Helper()
+	f.ServeReplica(name, folder, Load(f.T, folder), changes...)
+}
+
+// ServeReplica is Serve for a model that is loaded already, or simulated.
+func (f *Fleet) ServeReplica(name, source string, replica gpuworker.Replica, changes ...func(*service.Env)) {
+	f.T.Helper()
+	ctx := f.T.Context()
+	env := &service.Env{Bus: f.Bus, Name: name, Source: source, Monitor: service.NewMonitor(name), Logger: zap.NewNop()}
 	for _, change := range changes {
 		change(env)
 	}
-	pre, err := preprocessor.New(ctx, env, preprocessor.Flags{}, replicas[0].Model)
+	pre, err := preprocessor.New(ctx, env, preprocessor.Flags{}, replica.Model)
 	f.Must(err)
 	f.Go(pre.Run)
-	worker, err := gpuworker.New(ctx, env, replicas)
+	worker, err := gpuworker.New(ctx, env, []gpuworker.Replica{replica})
 	f.Must(err)
 	f.Go(worker.Run)
 	f.Await("the worker is on the roster", func() bool { return len(f.Roster.Present(messages.WorkerRole, name)) > 0 })
