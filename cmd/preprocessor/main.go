@@ -1,4 +1,4 @@
-// Command preprocessor turns a model's chunks of text into padded batches for its workers.
+// Command preprocessor turns a model's chunks of rows into padded batches for its workers.
 package main
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/stoker/stoker/internal/task"
 )
 
-const description = `Tokenize, sort and pad rows for a model's workers. It downloads no weights.
+const description = `Tokenize texts, prepare images, and sort and pad rows for a model's workers. It downloads no weights.
 
 Examples:
 

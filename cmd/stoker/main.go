@@ -1,9 +1,7 @@
 // Command stoker runs the whole fleet in one process, on an embedded broker.
 package main
 
-import (
-	"github.com/stoker/stoker/internal/cli"
-)
+import "github.com/stoker/stoker/internal/cli"
 
 const description = `Put rows through a transformer.
 
@@ -18,7 +16,7 @@ Every flag is also a variable: --model is STOKER_MODEL.`
 type commands struct {
 	cli.Common
 	RunJob runCommand `cmd:"" name:"run" help:"Run one job, with nothing else to start."`
-	Up     upCommand  `cmd:"" help:"Run a broker, a preprocessor and a worker until stopped."`
+	Up     upCommand  `cmd:"" help:"Run a broker and every role until stopped, with the gateway and published jobs if asked."`
 }
 
 func main() { cli.Main("stoker", description, &commands{}) }

@@ -51,8 +51,7 @@ func Main(name, description string, commands interface{ common() *Common }) {
 		kong.Vars{"version": name + " " + version}, kong.WithHyphenPrefixedParameters(true),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 120}),
 		kong.ValueFormatter(func(value *kong.Value) string { return value.Help }))
-	args := os.Args[1:]
-	chosen, err := parser.Parse(args)
+	chosen, err := parser.Parse(os.Args[1:])
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\nSee `%s --help`.\n", name, err, name)
 		os.Exit(2)

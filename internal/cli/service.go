@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"go.uber.org/zap"
 
 	"github.com/stoker/stoker/internal/model"
 	"github.com/stoker/stoker/internal/service"
@@ -91,9 +92,14 @@ func (s *Service) Monitor(name string) (monitor *service.Monitor, stop func(), e
 	return monitor, stop, err
 }
 
+// Bus makes streams as the flags say.
+func (s *Service) Bus(conn *nats.Conn, log *zap.Logger) (*jetstream.Bus, error) {
+	return jetstream.New(conn, jetstream.Config{Replicas: s.Replicas, AckWait: s.AckWait, AbandonAfter: s.AbandonAfter, Logger: log})
+}
+
 // Env puts a loaded model on the bus.
 func (s *Service) Env(p *Program, conn *nats.Conn, name string, m *model.Model, monitor *service.Monitor) (*service.Env, error) {
-	bus, err := jetstream.New(conn, jetstream.Config{Replicas: s.Replicas, AckWait: s.AckWait, AbandonAfter: s.AbandonAfter, Logger: p.Logger})
+	bus, err := s.Bus(conn, p.Logger)
 	return &service.Env{Bus: bus, Name: name, Source: m.Source, Revision: m.Revision, Commit: m.Commit, Monitor: monitor, Logger: p.Logger}, err
 }
 

@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -81,7 +80,7 @@ func (m *Monitor) Listen(address string, profiles bool) (stop func(), err error)
 	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, errors.Join(errors.New("cannot serve --metrics; give a free address such as 127.0.0.1:9090"), err)
+		return nil, fmt.Errorf("cannot serve --metrics; give a free address such as 127.0.0.1:9090: %w", err)
 	}
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	go func() { _ = server.Serve(listener) }() // it ends only by stop

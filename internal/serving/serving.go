@@ -13,7 +13,6 @@ import (
 	"github.com/stoker/stoker/internal/jobs"
 	"github.com/stoker/stoker/internal/producer"
 	"github.com/stoker/stoker/internal/service"
-	"github.com/stoker/stoker/jetstream"
 )
 
 // planningBytes is room to list and check jobs' files.
@@ -61,7 +60,7 @@ func (s *Server) Run(ctx context.Context, conn *nats.Conn, monitor *service.Moni
 	if s.LimitMemory {
 		defer producer.ReserveMemory(planningBytes + f.Gateway.BodyBytes())()
 	}
-	bus, err := jetstream.New(conn, jetstream.Config{Replicas: f.Replicas, AckWait: f.AckWait, AbandonAfter: f.AbandonAfter, Logger: s.log})
+	bus, err := f.Bus(conn, s.log)
 	if err != nil {
 		return err
 	}
