@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
-
-	"go.uber.org/zap"
 
 	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/decode"
@@ -79,9 +76,6 @@ func loadGenerator(ctx context.Context, p *Preparer, config Config, open OpenFun
 	g := &generator{vocabulary: built.Decoder.Vocabulary}
 	if _, err := g.settings(&job{Preparer: p, Options: messages.Options{NumBeams: 1}}); err != nil {
 		return nil, loaded, err
-	}
-	if said := p.generation.notices(messages.Options{}); len(said) > 0 {
-		config.Logger.Warn("for a job with no flags: "+strings.Join(said, "; "), zap.String("model", p.model.Source))
 	}
 	if !config.CUDA {
 		loaded.sliceTokens = cpuSliceTokens(built.Decoder)
