@@ -54,7 +54,7 @@ func (q *Queue) Consume(ctx context.Context, c Consumer) error {
 	puller.close()
 	close(loop.pullsEnded)
 	loop.handlers.Wait()
-	puller.flush()
+	q.bus.Flush()
 	if ctx.Err() != nil {
 		return nil
 	}

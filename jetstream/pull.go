@@ -101,15 +101,8 @@ func (p *puller) attach(ctx context.Context) (err error) {
 func (p *puller) close() {
 	// Drain, unlike Unsubscribe, goes on delivering until the server has confirmed.
 	_ = p.inbox.Drain()
-	p.flush()
+	p.queue.bus.Flush()
 	for len(p.messages) > 0 {
 		_ = (<-p.messages).Nak()
-	}
-}
-
-// flush gives what was sent a moment to reach the broker. What does not, the ack wait covers.
-func (p *puller) flush() {
-	if conn := p.queue.bus.conn; conn.IsConnected() {
-		_ = conn.FlushTimeout(500 * time.Millisecond)
 	}
 }
