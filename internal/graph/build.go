@@ -12,8 +12,9 @@ import (
 	"github.com/stoker/stoker/internal/checkpoint"
 )
 
-// version is part of every fingerprint. Raise it with any change to the graphs, or cached ones stay in use.
-const version = 7
+// version names the cache's folders. Raise it with any change to the graphs, or cached ones stay in use. It is no part
+// of a fingerprint, since a job must resume on a release that only computes the same values faster.
+const version = 1
 
 // Build returns the graph for a request, from the cache if it is there. Any number of processes may call it at once.
 func Build(ctx context.Context, req Request) (built Built, err error) {
@@ -30,7 +31,7 @@ func Build(ctx context.Context, req Request) (built Built, err error) {
 	if m.CUDA {
 		device = "cuda"
 	}
-	dir := filepath.Join(m.CacheDir, "graphs", fingerprint+"-"+device)
+	dir := filepath.Join(m.CacheDir, "graphs", fmt.Sprintf("%s-%s-v%d", fingerprint, device, version))
 	built = Built{Path: filepath.Join(dir, graphFile), Fingerprint: fingerprint, Precision: m.Precision, CUDA: m.CUDA}
 	var write func(context.Context, *weightsWriter) map[string][]byte
 	switch {
@@ -125,7 +126,7 @@ func (m *model) close() {
 
 func (m *model) fingerprint(ctx context.Context) string {
 	hash := sha256.New()
-	fmt.Fprintln(hash, version, m.Head, m.Pooling.Modes, m.Pooling.ExcludePrompt, m.Precision, m.Pixels)
+	fmt.Fprintln(hash, m.Head, m.Pooling.Modes, m.Pooling.ExcludePrompt, m.Precision, m.Pixels)
 	for _, f := range m.folders {
 		digest, err := f.checkpoint.Digest(ctx)
 		check(err)
