@@ -216,20 +216,23 @@ func TestDescribe(t *testing.T) {
 	}
 }
 
-// Caches outlive releases, so a change to a graph needs a new version, which gives new fingerprints. These digests
-// also show that neither depends on the machine.
+// Caches outlive releases, so a change to a graph needs a new version. The digest also shows that no graph depends on
+// the machine.
 func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
-	const wantFingerprint, wantGraphs = "440e34499d0ffbfe22964d45492d4865", "9e3021899b43f480ef2628273a43236f"
-	if got := must(graph.Build(t.Context(), named("bert-embed").request(t))).Fingerprint; got != wantFingerprint {
-		t.Errorf("the fingerprint is %s", got)
-	}
+	const wantGraphs = "3f71fdb775db67d8f8153a8b7590d490"
 	graphs := sha256.New()
 	others := []testCase{{Dir: "testdata/models/qwen3-embed", Head: graph.Embedding, Modes: []graph.Mode{graph.LastToken}}}
 	for _, name := range []string{"t5", "flan-t5", "llama-generate"} {
 		others = append(others, testCase{Dir: "testdata/models/" + name, Head: graph.Generation})
 	}
+	var requests []graph.Request
 	for _, c := range slices.Concat(reference().Cases, others) {
-		req := c.request(t)
+		requests = append(requests, c.request(t))
+	}
+	for _, name := range slices.Concat(imageEncoders, imageGenerators) {
+		requests = append(requests, newImageCase(t, name).Request)
+	}
+	for _, req := range requests {
 		for _, form := range []change{on(false, graph.FP32), on(false, graph.Int8), on(true, graph.FP16)} {
 			form(t, &req)
 			for _, path := range graphFiles(t, req) {

@@ -56,8 +56,9 @@ type tiling struct {
 	// tokens is the number in each tile, or -1 if all belong together.
 	tokens int
 	rotary rotary // optional
-	// firstOnly computes the last layer for each tile's first token alone.
-	firstOnly bool
+	// few says that a run has too few tokens to be taken in blocks. With it, firstOnly computes the last layer for each
+	// tile's first token alone.
+	few, firstOnly bool
 }
 
 // byTile views hidden states as [tiles, tokens, width].
@@ -85,23 +86,34 @@ func (t tower) run(b *builder, w weights, x value, tiles tiling) value {
 	}
 	for i := range t.layers {
 		w := w.in(t.names.layer, i)
-		x = b.add(t.attend(b, w, x, tiles, tiles.firstOnly && i == t.layers-1))
-
-		inner := t.norm(b, w, t.names.mlpNorm, x)
-		if t.gated {
-			up := w.linear(t.names.up, t.width, 2*t.inner, true).split(2)
-			inner = b.gated(inner, up[0], up[1], t.activation)
-		} else {
-			inner = b.dense(inner, w.linear(t.names.up, t.width, t.inner, true), t.activation)
-		}
-		x = b.add(branch{residual: x, x: inner, last: t.closing(w, t.names.down, t.inner, t.names.mlpScale)})
+		a := t.attention(w, tiles)
+		residual, mixed := t.attend(b, w, x, a, tiles, tiles.firstOnly && i == t.layers-1)
+		x = t.byToken(b, tiles, func(b *builder, states []value) []value {
+			return []value{t.feedForward(b, w, b.add(branch{residual: states[0], x: states[1], last: a.output}))}
+		}, residual, mixed)[0]
 	}
 	return x
 }
 
-// attend uses MultiHeadAttention on every device. With no mask it works in blocks, so that its memory does not grow
-// with the square of an image's patches.
-func (t tower) attend(b *builder, w weights, x value, tiles tiling, firstOnly bool) branch {
+func (t tower) byToken(b *builder, tiles tiling, f func(*builder, []value) []value, states ...value) []value {
+	if tiles.few {
+		return f(b, states)
+	}
+	return b.blockwise(t.width, f, states...)
+}
+
+func (t tower) feedForward(b *builder, w weights, x value) value {
+	inner := t.norm(b, w, t.names.mlpNorm, x)
+	if t.gated {
+		up := w.linear(t.names.up, t.width, 2*t.inner, true).split(2)
+		inner = b.gated(inner, up[0], up[1], t.activation)
+	} else {
+		inner = b.dense(inner, w.linear(t.names.up, t.width, t.inner, true), t.activation)
+	}
+	return b.add(branch{residual: x, x: inner, last: t.closing(w, t.names.down, t.inner, t.names.mlpScale)})
+}
+
+func (t tower) attention(w weights, tiles tiling) selfAttention {
 	var qkv []linear
 	parts := 3 / len(t.names.qkv)
 	for _, name := range t.names.qkv {
@@ -109,19 +121,27 @@ func (t tower) attend(b *builder, w weights, x value, tiles tiling, firstOnly bo
 	}
 	a := selfAttention{query: qkv[0], key: qkv[1], value: qkv[2], rotary: tiles.rotary}
 	a.output = t.closing(w, t.names.output, t.width, t.names.attentionScale)
-	a = a.folded()
+	return a.folded()
+}
 
-	normed := t.norm(b, w, t.names.attentionNorm, x)
-	project := func(l linear) value { return b.byTile(b.linear(normed, l), tiles.tokens, t.width) }
-	var q value
+// attend stops before the block's output layer. It uses MultiHeadAttention on every device. With no mask that works in
+// blocks, so that its memory does not grow with the square of an image's patches.
+func (t tower) attend(b *builder, w weights, x value, a selfAttention, tiles tiling, firstOnly bool) (residual, mixed value) {
+	qkv := t.byToken(b, tiles, func(b *builder, states []value) []value {
+		normed := t.norm(b, w, t.names.attentionNorm, states[0])
+		asking := normed
+		if firstOnly {
+			asking = t.first(b, normed, tiles.tokens)
+		}
+		return []value{b.linear(asking, a.query), b.linear(normed, a.key), b.linear(normed, a.value)}
+	}, x)
+	queries := tiles.tokens
 	if firstOnly {
-		q = b.byTile(b.linear(t.first(b, normed, tiles.tokens), a.query), 1, t.width)
-		x = t.first(b, x, tiles.tokens)
-	} else {
-		q = b.rotate(project(a.query), a.rotary)
+		x, queries = t.first(b, x, tiles.tokens), 1
 	}
-	mixed := b.op(contrib+"MultiHeadAttention", q, b.rotate(project(a.key), a.rotary), project(a.value), attr{"num_heads", t.heads})
-	return branch{residual: x, x: b.reshape(mixed, -1, t.width), last: a.output}
+	q, k, v := b.byTile(qkv[0], queries, t.width), b.byTile(qkv[1], tiles.tokens, t.width), b.byTile(qkv[2], tiles.tokens, t.width)
+	mixed = b.op(contrib+"MultiHeadAttention", b.rotate(q, a.rotary), b.rotate(k, a.rotary), v, attr{"num_heads", t.heads})
+	return x, b.reshape(mixed, -1, t.width)
 }
 
 // closing reads the last layer of a branch, with the branch's scale folded in.

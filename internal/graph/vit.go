@@ -71,7 +71,7 @@ func (m vit) pooled(b *builder, w weights, p Pixels, meanToo bool) value {
 	tokens := 1 + grid.area()
 	x := b.embedPatches(p, m.patch, w.convolution("embeddings.patch_embeddings.projection", m.width, m.patch, true))
 	x = m.place(b, x, grid.area(), w.take(vitClassToken, 1, 1, m.width).values(), m.positions(b, w, grid))
-	x = b.widen(m.norm(b, w, "layernorm", m.run(b, w, x, tiling{tokens: tokens, firstOnly: !meanToo})))
+	x = b.widen(m.norm(b, w, "layernorm", m.run(b, w, x, tiling{tokens: tokens, few: true, firstOnly: !meanToo})))
 	if !meanToo {
 		return x
 	}
