@@ -4,7 +4,6 @@ Run from the top of the checkout: python reference/check_export.py --stoker bin/
 VENV is another environment, with what the refusal says to install: optimum needs transformers 4.
 """
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -17,9 +16,10 @@ import numpy as np
 import sentence_transformers as st
 import torch
 import transformers
-from check_models import TOLERANCE, run_stoker, split
+from checks import TOLERANCE, new_parser, run_stoker, split
+from fixtures import ROOT
 from sentence_transformers import models  # type: ignore[attr-defined]
-from task_expected import ROOT, TEXTS
+from task_expected import TEXTS
 from task_reference import TASKS
 from tiny_models import SIZE, randomize
 
@@ -59,8 +59,7 @@ def check(stoker: str, exporter: str, task: str, folder: Path) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stoker", default="stoker", help="the program to check")
+    parser = new_parser(__doc__)
     parser.add_argument("--exporter", required=True, help="the folder that holds optimum-cli")
     args = parser.parse_args()
     torch.manual_seed(0)

@@ -6,7 +6,6 @@ A near tie is shown by the reference itself: it gives stoker's text once its sco
 The reference's outputs are cached, as they take most of the time.
 """
 
-import argparse
 import hashlib
 import itertools
 import json
@@ -19,7 +18,7 @@ from typing import Any
 
 import torch
 import transformers
-from check_models import read, run_stoker
+from checks import new_parser, read, run_stoker
 
 MODELS = ["google-t5/t5-small", "google/flan-t5-small"]
 FILES = {"short.csv": (500, "translate English to German: "), "long.jsonl": (100, "summarize: ")}
@@ -93,9 +92,8 @@ def check(binary: str, case: Case, name: str, texts: list[str], wanted: list[Out
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, metavar="MODEL")
-    parser.add_argument("--stoker", default="stoker", help="the program to check")
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache/stoker-reference")
     parser.add_argument("--max-length", type=int, default=160)

@@ -5,26 +5,16 @@ Every model reads all of tricky-text.jsonl, and a seeded sample of N rows shared
 Exits with 1 if a label or span differs, or a value is off by more than 1e-4.
 """
 
-import argparse
-import csv
-import json
 import random
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from task_reference import REAL_MODELS, TASKS, Row
+from checks import TOLERANCE, new_parser, read, run_stoker, split
+from fixtures import Row
+from task_reference import REAL_MODELS, TASKS
 
-TOLERANCE = 1e-4
 FILES = ["short.csv", "mixed.csv", "long.jsonl", "multilingual.jsonl", "ner.jsonl"]
-
-
-def read(path: Path) -> list[Row]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file)) if path.suffix == ".csv" else [json.loads(line) for line in file]
 
 
 def sample(shared: Path, count: int | None) -> list[Row]:
@@ -34,26 +24,6 @@ def sample(shared: Path, count: int | None) -> list[Row]:
         rows += every if count is None else random.Random(0).sample(every, min(len(every), count // len(FILES)))
     # A row with no question of its own is paired with the row before it.
     return [{"text": row["text"], "query": row.get("question", rows[i - 1]["text"])} for i, row in enumerate(rows)]
-
-
-def run_stoker(binary: str, model: str, rows: list[Row], flags: list[str]) -> list[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
-        source.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        command = [binary, "run", str(source), "-o", str(output), "--model", model, *flags]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            sys.exit(f"{model}: stoker exited with {done.returncode}\n{done.stderr}")
-        return read(output)
-
-
-def split(row: Row) -> tuple[list[Any], list[float]]:
-    """What must be identical, and what must be close."""
-    entities = [
-        e if isinstance(e, list) else [e["label"], e["start"], e["end"], e["score"]] for e in row.get("entities", [])
-    ]
-    numbers = [*row.get("embedding", []), row.get("score", 0), *(entity[3] for entity in entities)]
-    return [row.get("label"), len(numbers), *(entity[:3] for entity in entities)], numbers
 
 
 def check(binary: str, model: str, rows: list[Row]) -> bool:
@@ -79,9 +49,8 @@ def check(binary: str, model: str, rows: list[Row]) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("models", nargs="*", default=list(REAL_MODELS), metavar="MODEL")
-    parser.add_argument("--stoker", default="stoker", help="the program to check")
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--rows", type=int, help="default: every row")
     args = parser.parse_args()

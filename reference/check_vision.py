@@ -13,13 +13,13 @@ from typing import Any
 
 import torch
 import transformers
-from check_models import read, run_stoker
+from checks import new_parser, read, run_stoker
+from fixtures import Row
 from huggingface_hub import snapshot_download
 from picture_images import load
 from vision_reference import load_processor, prepare
 
 MAX_NEW_TOKENS = 32
-Row = dict[str, Any]
 
 
 def encode(args: argparse.Namespace, name: str, auto: Any, rows: list[Row]) -> tuple[list[Row], torch.Tensor, Any]:
@@ -79,9 +79,8 @@ def generate(args: argparse.Namespace, rows: list[Row]) -> bool:
 
 def main() -> None:
     checks = {check.__name__: check for check in (classify, embed, generate)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = new_parser(__doc__)
     parser.add_argument("tasks", nargs="*", default=list(checks), metavar="TASK")
-    parser.add_argument("--stoker", default="stoker", help="the program to check")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--images", type=Path, default=Path("../shared/data/images"))
     parser.add_argument("--describe", default="chelsea.png,tall.png,text.png", help="the images for generate")

@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 import transformers
+from fixtures import Row
 from task_expected import TEXTS, case, record
-from task_reference import TASKS, Row
+from task_reference import TASKS
 
 SETTINGS = "generation_config.json"
 USUAL_NEW_TOKENS = 256

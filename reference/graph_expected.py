@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 import transformers
+from fixtures import ROOT, line_each
 from sentence_transformers.sentence_transformer.modules import Dense, Pooling
-from tiny_models import MODELS, POSITIONS, ROOT, randomize
+from tiny_models import MODELS, POSITIONS, randomize
 
 OUT = Path("internal/graph/testdata")
 HEADS = {"classify": "sequence-classification", "rerank": "sequence-classification", "ner": "token-classification"}
@@ -122,8 +123,7 @@ def main() -> None:
         for case in cases:
             model = load(case, CLASSES[case["head"]])
             case["outputs"] = [compute(case, model, row) for row in rows]
-    lines = ",\n".join(json.dumps(case, separators=(",", ":")) for case in cases)
-    (OUT / "expected.json").write_text(f'{{"rows":{json.dumps(rows)},\n"cases":[\n{lines}\n]}}\n')
+    (OUT / "expected.json").write_text(f'{{"rows":{json.dumps(rows)},\n"cases":{line_each(cases)}}}\n')
 
 
 if __name__ == "__main__":

@@ -3,15 +3,14 @@
 Run from the top of the checkout, after llama_models.py: python reference/llama_expected.py
 """
 
-import json
 import random
 from typing import Any
 
 import torch
 import transformers
+from fixtures import ROOT, line_each
 from graph_expected import compute, load
 from llama_models import KINDS, KINDS_ROOT, VOCABULARY
-from tiny_models import ROOT
 
 NEW_TOKENS, BEAMS, EOS = 12, 3, 2
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 128}
@@ -91,10 +90,7 @@ def main() -> None:
             embedders.append(embedding_case(plain | {"modes": [mode]}, rows))
         real = real_answers()
     parts = {"rows": [{"ids": ids} for ids in rows], "generators": generators, "embedders": embedders, "real": real}
-    lists = [
-        f'"{name}":[\n' + ",\n".join(json.dumps(item, separators=(",", ":")) for item in items) + "\n]"
-        for name, items in parts.items()
-    ]
+    lists = [f'"{name}":{line_each(items)}' for name, items in parts.items()]
     (KINDS_ROOT / "expected.json").write_text("{" + ",\n".join(lists) + "}\n")
 
 

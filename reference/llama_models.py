@@ -11,9 +11,10 @@ from typing import Any
 import tokenizers
 import torch
 import transformers
+from fixtures import ROOT, save_tokenizer
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
-from tiny_models import ROOT, byte_bpe, randomize
+from tiny_models import byte_bpe, randomize
 
 KINDS_ROOT = Path("internal/graph/testdata/llama")
 POSITIONS = 512
@@ -54,11 +55,6 @@ def make_model(auto: Any, kind: str, seed: str, **settings: Any) -> Any:
         # With a tied head, a large embedding would only ever predict itself.
         model.get_input_embeddings().weight.mul_(0.3 if kind.startswith("gemma") else 1)
     return model
-
-
-def save_tokenizer(tokenizer: Any, folder: Path) -> None:
-    tokenizer.save_pretrained(folder)
-    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
 
 
 def save_chat(folder: Path) -> None:

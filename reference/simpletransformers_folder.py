@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 import transformers
-from tokenizer_tiny import sentencepiece_model
+from tokenizer_tiny import T5_IDS, sentencepiece_model
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "testdata/models/t5-simpletransformers"
@@ -53,7 +53,7 @@ def tidy(payee: str) -> str:
 
 def make_tokenizer(draw: random.Random) -> Any:
     texts = [line for payee in payees(draw, 300) for line in (PREFIX + payee, tidy(payee))] + ["GJQSVWZ 01356789"]
-    options = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1, "character_coverage": 1, "hard_vocab_limit": False}
+    options = T5_IDS | {"character_coverage": 1, "hard_vocab_limit": False}
     with tempfile.NamedTemporaryFile(suffix=".model") as file:
         Path(file.name).write_bytes(sentencepiece_model(texts, vocab_size=110, **options))
         return transformers.T5Tokenizer(file.name, extra_ids=2, legacy=True)

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 import transformers
+from fixtures import ROOT, line_each
 from t5_models import MODELS, WORDS, phrase
-from tiny_models import ROOT
 
 OUT = Path("internal/decode/testdata/t5.json")
 EOS = 1
@@ -88,15 +88,10 @@ def main() -> None:
         model.config.num_layers = model.config.num_decoder_layers  # generate sizes the decoder's cache by it
         with torch.no_grad():
             logits = model(**batch, decoder_input_ids=torch.zeros(len(rows), 1, dtype=torch.long)).logits[-3:, 0]
-        record = {
-            "name": name,
-            "logits": [[round(value, 5) for value in row] for row in logits.tolist()],
-            "cases": make_cases(model, batch, thorough=name == "flan-t5"),
-        }
-        records.append(json.dumps(record, separators=(",", ":")))
+        rounded = [[round(value, 5) for value in row] for row in logits.tolist()]
+        records.append({"name": name, "logits": rounded, "cases": make_cases(model, batch, thorough=name == "flan-t5")})
     OUT.parent.mkdir(exist_ok=True)
-    lines = ",\n".join(records)
-    OUT.write_text(f'{{"texts":{json.dumps(texts)},\n"rows":{json.dumps(rows)},\n"models":[\n{lines}\n]}}\n')
+    OUT.write_text(f'{{"texts":{json.dumps(texts)},\n"rows":{json.dumps(rows)},\n"models":{line_each(records)}}}\n')
 
 
 if __name__ == "__main__":

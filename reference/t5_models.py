@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 import transformers
-from tiny_models import POSITIONS, PRINTABLE, ROOT, TEXT, trained
-from tokenizers import models, pre_tokenizers, trainers
+from fixtures import ROOT, save_tokenizer
+from tiny_models import POSITIONS, TEXT, unigram
 
 SIZE = {"d_model": 16, "d_kv": 8, "num_heads": 3, "d_ff": 32, "num_layers": 2, "dropout_rate": 0.0}
 UNTIED = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
@@ -33,15 +33,7 @@ def make_tokenizer() -> Any:
     if (ROOT / "t5").exists():
         fast = transformers.T5TokenizerFast  # type: ignore[attr-defined]  # transformers 5 has it only as an alias
         return fast(tokenizer_file=str(ROOT / "t5/tokenizer.json"), extra_ids=0)
-    trainer = trainers.UnigramTrainer(
-        vocab_size=200,
-        special_tokens=["<pad>", "</s>", "<unk>"],
-        unk_token="<unk>",
-        initial_alphabet=PRINTABLE,
-        show_progress=False,
-    )
-    model = trained(models.Unigram(), trainer, pre_tokenizers.Metaspace())
-    return transformers.T5Tokenizer(vocab=[(piece, round(score, 4)) for piece, score in model["vocab"]], extra_ids=0)
+    return transformers.T5Tokenizer(vocab=unigram(["<pad>", "</s>", "<unk>"], 200), extra_ids=0)
 
 
 def phrase(rng: random.Random, longest: int) -> str:
@@ -73,8 +65,7 @@ def save(name: str, tokenizer: Any) -> None:
     train(model, tokenizer, random.Random(seed))
     model.save_pretrained(ROOT / name, **({"safe_serialization": False} if version == "4" else {}))
     tokenizer.backend_tokenizer.no_padding()
-    tokenizer.save_pretrained(ROOT / name)
-    tokenizer.backend_tokenizer.save(str(ROOT / name / "tokenizer.json"), pretty=False)
+    save_tokenizer(tokenizer, ROOT / name)
 
 
 def main() -> None:

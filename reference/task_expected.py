@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from task_reference import REAL_MODELS, TASKS, Row
+from fixtures import ROOT, Row, one_line
+from task_reference import REAL_MODELS, TASKS
 
-ROOT = Path("testdata/models")
 OUT = Path("internal/task/testdata")
 
 STORY = "Anna Berg left Oslo on Monday to meet Tomás Ruiz of Northwind Shipping in Lisbon. "
@@ -134,7 +134,7 @@ def record(name: str, texts: list[str], cases: list[Row]) -> None:
         assert c["task"] != "ner" or any(row["entities"] for row in c["rows"]), f"{c['name']} would check nothing"
         c["task"] = c["task"].removesuffix("_onnx")
     lines = [{"texts": texts, "pairs": pairs}, *cases]
-    (OUT / f"{name}.jsonl").write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+    (OUT / f"{name}.jsonl").write_text("".join(one_line(line) + "\n" for line in lines))
 
 
 if __name__ == "__main__":

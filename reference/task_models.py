@@ -18,9 +18,9 @@ import onnx.parser
 import sentence_transformers as st
 import torch
 import transformers
+from fixtures import ROOT, one_line
 from sentence_transformers import models  # type: ignore[attr-defined]
 
-ROOT = Path("testdata/models")
 EXAMPLE = Path("examples/custom-head")
 PROMPTS = {"query": "query: ", "passage": "The passage says "}
 TOKENIZER = ["tokenizer.json", "tokenizer_config.json"]
@@ -40,7 +40,7 @@ def save(model: Any, name: str) -> None:
     model.save(str(folder), create_model_card=False)
     (folder / "README.md").unlink(missing_ok=True)  # an older CrossEncoder writes one regardless
     tokenizer = folder / "tokenizer.json"
-    tokenizer.write_text(json.dumps(json.loads(tokenizer.read_text()), separators=(",", ":")))
+    tokenizer.write_text(one_line(json.loads(tokenizer.read_text())))
 
 
 def save_old() -> None:

@@ -1,4 +1,4 @@
-"""Computes a job as Hugging Face's own libraries do. Imported by task_expected.py and check_models.py."""
+"""Computes a job as Hugging Face's own libraries do."""
 
 import functools
 from collections.abc import Iterator
@@ -10,9 +10,8 @@ import sentence_transformers
 import tokenizers
 import torch
 import transformers
+from fixtures import Row
 from huggingface_hub import hf_hub_download
-
-Row = dict[str, Any]
 
 
 def embed(model: str, texts: list[str], _: list[str], options: Row) -> list[Row]:

@@ -15,9 +15,9 @@ from typing import Any
 import tokenizers
 import torch
 import transformers
+from fixtures import ROOT, save_tokenizer
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
-ROOT = Path("testdata/models")
 POSITIONS = 128
 VOCABULARY = 400
 
@@ -67,20 +67,20 @@ def byte_bpe(special: list[str]) -> dict[str, Any]:
     return {"vocab": model["vocab"], "merges": [tuple(merge) for merge in model["merges"]]}
 
 
+def unigram(special: list[str], size: int) -> list[tuple[str, float]]:
+    trainer = trainers.UnigramTrainer(
+        vocab_size=size, special_tokens=special, unk_token="<unk>", initial_alphabet=PRINTABLE, show_progress=False
+    )
+    model = trained(models.Unigram(), trainer, pre_tokenizers.Metaspace())
+    return [(piece, round(score, 4)) for piece, score in model["vocab"]]
+
+
 def make_tokenizer(architecture: str, head: str) -> Any:
     lower = head != "ner"
     if architecture == "roberta":
         return transformers.RobertaTokenizer(**byte_bpe(ANGLED))
     if architecture == "xlm-roberta":
-        trainer = trainers.UnigramTrainer(
-            vocab_size=VOCABULARY,
-            special_tokens=ANGLED,
-            unk_token="<unk>",
-            initial_alphabet=PRINTABLE,
-            show_progress=False,
-        )
-        model = trained(models.Unigram(), trainer, pre_tokenizers.Metaspace())
-        return transformers.XLMRobertaTokenizer(vocab=[(piece, round(score, 4)) for piece, score in model["vocab"]])
+        return transformers.XLMRobertaTokenizer(vocab=unigram(ANGLED, VOCABULARY))
     if architecture == "mpnet":
         return transformers.MPNetTokenizer(vocab=wordpiece([*ANGLED, "[UNK]"], lower), do_lower_case=lower)
     if architecture == "modernbert":
@@ -152,8 +152,7 @@ def save(architecture: str, head: str, folder: Path) -> None:
     model = auto.from_config(config)
     randomize(model, folder.name)
     model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+    save_tokenizer(tokenizer, folder)
 
 
 def main() -> None:

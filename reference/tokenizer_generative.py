@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 import sentencepiece
-from tokenizer_tiny import CORPUS, crowded_texts, save, sentencepiece_model
+from tokenizer_tiny import AS_IS, CORPUS, T5_IDS, crowded_texts, save, sentencepiece_model
 from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
 from tokenizers import decoders as d
 from tokenizers import normalizers as n
@@ -16,9 +16,7 @@ from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 from transformers.tokenization_utils_base import generate_merges
 
 TEXTS = CORPUS + crowded_texts(300, seed=2)
-AS_IS = {"tokenizer_class": "PreTrainedTokenizerFast"}
 CLEAN_UP = {"clean_up_tokenization_spaces": True}
-T5_IDS = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
 
 
 def assemble(model: Any, specials: list[str], added: list[Any] | None = None, **parts: Any) -> Tokenizer:

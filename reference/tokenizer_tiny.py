@@ -21,6 +21,8 @@ from tokenizers import pre_tokenizers as p
 
 TESTDATA = Path(__file__).parent.parent / "internal/tokenize/testdata"
 CORPUS = (TESTDATA / "corpus.txt").read_text().splitlines()
+AS_IS = {"tokenizer_class": "PreTrainedTokenizerFast"}
+T5_IDS = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
 BERT = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 ROBERTA = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 ADDED = [
@@ -143,7 +145,6 @@ def save(
 
 def main() -> None:
     shutil.rmtree(TESTDATA / "tokenizers", ignore_errors=True)
-    as_is = {"tokenizer_class": "PreTrainedTokenizerFast"}
     bert_ends = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
     bert = train("WordPiece", BERT, n.BertNormalizer(), p.BertPreTokenizer(), bert_ends)
     cased = train("WordPiece", BERT, n.BertNormalizer(lowercase=False), p.BertPreTokenizer(), bert_ends)
@@ -171,7 +172,7 @@ def main() -> None:
         "wordpiece-custom",
         "bert",
         with_added(train("WordPiece", BERT, unaccent, p.Whitespace(), bert_ends)),
-        tokenizer_config=as_is,
+        tokenizer_config=AS_IS,
     )
 
     byte_level = p.ByteLevel(add_prefix_space=False)
@@ -189,14 +190,14 @@ def main() -> None:
     save("gpt2-vocab", "gpt2", gpt2, old_files=True, tokenizer_config={"add_bos_token": True})
     template = processors.TemplateProcessing("[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]", [("[CLS]", 2), ("[SEP]", 3)])
     modern = train("BPE", BERT, n.NFC(), byte_level, processors.Sequence([processors.ByteLevel(), template]))
-    save("modernbert", "modernbert", with_added(modern, INDENT), tokenizer_config=as_is | {"pad_token": "[PAD]"})
+    save("modernbert", "modernbert", with_added(modern, INDENT), tokenizer_config=AS_IS | {"pad_token": "[PAD]"})
 
     table = n.Precompiled(charsmap())
     squeeze = n.Replace(Regex(" {2,}"), " ")
     ends = processors.TemplateProcessing("$A </s>:0 <s>:2", "$A </s> $B:1 </s>:1 <s>:2", [("<s>", 0), ("</s>", 2)])
     xlmr = train("Unigram", ROBERTA, n.Sequence([table, squeeze]), p.Metaspace(), ends)
     save("xlm-roberta", "xlm-roberta", xlmr)
-    save("unigram-as-is", "bert", with_added(xlmr), tokenizer_config=as_is)
+    save("unigram-as-is", "bert", with_added(xlmr), tokenizer_config=AS_IS)
     save(
         "t5",
         "t5",
@@ -208,7 +209,7 @@ def main() -> None:
         "unigram-custom",
         "bert",
         train("Unigram", ROBERTA, tidy, p.Metaspace(prepend_scheme="never")),
-        tokenizer_config=as_is,
+        tokenizer_config=AS_IS,
     )
     write_texts()
 
