@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/x448/float16"
+
 	"github.com/stoker/stoker/internal/graph"
 	"github.com/stoker/stoker/messages"
 )
@@ -160,8 +162,7 @@ func bytesAs(dtype messages.DType, values []int32) []byte {
 	case messages.Float16:
 		data := make([]byte, 0, 2*len(values))
 		for _, value := range values {
-			const one = 0x3c00 // Only masks and token types come in this type.
-			data = binary.LittleEndian.AppendUint16(data, uint16(value)*one)
+			data = binary.LittleEndian.AppendUint16(data, float16.Fromfloat32(float32(value)).Bits())
 		}
 		return data
 	default:
