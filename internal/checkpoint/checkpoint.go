@@ -19,13 +19,10 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// ErrNotFound is a folder with no weights in it.
-var ErrNotFound = errors.New("no weights")
-
 const indexSuffix = ".index.json"
 
-// entryFiles are in the order in which transformers prefers them.
-var entryFiles = []string{
+// Forms are the names of the file that holds or indexes the weights, in the order in which transformers prefers them.
+var Forms = []string{
 	"model.safetensors", "model.safetensors" + indexSuffix,
 	"pytorch_model.bin", "pytorch_model.bin" + indexSuffix,
 }
@@ -59,23 +56,21 @@ func Open(dir string) (*Checkpoint, error) {
 }
 
 func weightFiles(dir string) ([]string, error) {
-	for _, name := range entryFiles {
+	for _, name := range Forms {
 		path := filepath.Join(dir, name)
-		switch _, err := os.Stat(path); {
-		case errors.Is(err, os.ErrNotExist):
-			continue
-		case err != nil:
-			return nil, err
-		case strings.HasSuffix(name, indexSuffix):
-			return shards(path)
+		if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
+			return Parts(path)
 		}
-		return []string{name}, nil
 	}
-	return nil, fmt.Errorf("%w in %s: it needs one of %s", ErrNotFound, dir, strings.Join(entryFiles, ", "))
+	return nil, fmt.Errorf("no weights in %s: it needs one of %s", dir, strings.Join(Forms, ", "))
 }
 
-func shards(indexPath string) ([]string, error) {
-	data, err := os.ReadFile(indexPath)
+// Parts names the files that hold the tensors of one of the [Forms]: itself, or the shards that it indexes.
+func Parts(path string) ([]string, error) {
+	if !strings.HasSuffix(path, indexSuffix) {
+		return []string{filepath.Base(path)}, nil
+	}
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -83,12 +78,12 @@ func shards(indexPath string) ([]string, error) {
 		WeightMap map[string]string `json:"weight_map"`
 	}
 	if err := json.Unmarshal(data, &index); err != nil {
-		return nil, fmt.Errorf("%s: %w", indexPath, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	names := slices.Compact(slices.Sorted(maps.Values(index.WeightMap)))
 	for _, name := range names {
 		if !filepath.IsLocal(name) {
-			return nil, fmt.Errorf("%s names the shard %q, which is outside its folder", indexPath, name)
+			return nil, fmt.Errorf("%s names the shard %q, which is outside its folder", path, name)
 		}
 	}
 	return names, nil

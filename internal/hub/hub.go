@@ -36,6 +36,7 @@ type Repo interface {
 	Origin() Origin
 	// Files lists all the model's files, fetched or not: sorted, slash-separated and relative to
 	// Dir. Only this list says whether the model has a file, since Dir may hold any part of it.
+	// The caller owns the slice.
 	Files() []string
 	// Fetch returns once the named files are whole in Dir. For those already there it needs no
 	// network. A name that Files lacks is an error that matches fs.ErrNotExist.

@@ -138,9 +138,10 @@ func (m *Model) local(name string) string {
 // present returns those of the names that the model has in dir, as the repository names them.
 func (m *Model) present(dir string, names ...string) []string {
 	var found []string
+	files := m.repo.Files()
 	for _, name := range names {
 		name = path.Join(dir, name)
-		if _, ok := slices.BinarySearch(m.repo.Files(), name); ok && !slices.Contains(found, name) {
+		if _, ok := slices.BinarySearch(files, name); ok && !slices.Contains(found, name) {
 			found = append(found, name)
 		}
 	}

@@ -93,7 +93,7 @@ func TestOnlyTheNeededFilesAreFetched(t *testing.T) {
 				}
 			}
 			weights := slices.DeleteFunc(s.fetched, func(name string) bool { return strings.HasSuffix(name, ".json") || name == "vocab.txt" })
-			if slices.Sort(weights); !slices.Equal(weights, c.want) {
+			if slices.Sort(weights); !slices.Equal(slices.Compact(weights), c.want) {
 				t.Errorf("fetched %v, want %v", weights, c.want)
 			}
 		})

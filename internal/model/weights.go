@@ -3,20 +3,15 @@ package model
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/stoker/stoker/internal/checkpoint"
 	"github.com/stoker/stoker/internal/model/onnx"
 )
-
-// checkpointFiles are in the order in which transformers prefers them.
-var checkpointFiles = []string{
-	"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
-}
 
 // chooseGraph sets ONNX if a graph is to run, and returns its name if it is one of the model's files.
 func (m *Model) chooseGraph(options Options) (string, error) {
@@ -30,7 +25,7 @@ func (m *Model) chooseGraph(options Options) (string, error) {
 		}
 	case has("adapter_config.json"):
 		return "", fmt.Errorf("%s is a PEFT adapter, which stoker would not apply: save the model after merge_and_unload(), and use that folder", m.Source)
-	case has("config.json") && has(checkpointFiles...) && m.unbuildable() == nil:
+	case has("config.json") && has(checkpoint.Forms...) && m.unbuildable() == nil:
 		return "", nil
 	case len(graphs) > 0:
 		if found = m.present(m.encoder, "model.onnx", "onnx/model.onnx"); len(found) > 0 {
@@ -53,7 +48,7 @@ func (m *Model) chooseGraph(options Options) (string, error) {
 }
 
 func (m *Model) graphs() []string {
-	return slices.DeleteFunc(slices.Clone(m.repo.Files()), func(name string) bool { return !strings.EqualFold(path.Ext(name), ".onnx") })
+	return slices.DeleteFunc(m.repo.Files(), func(name string) bool { return !strings.EqualFold(path.Ext(name), ".onnx") })
 }
 
 func (m *Model) useLocalGraph(options Options) (err error) {
@@ -96,18 +91,16 @@ func (m *Model) fetchWeights(ctx context.Context, graph string) error {
 
 // fetchCheckpoint fetches one form of the weights in dir. Whoever reads them reports what is missing.
 func (m *Model) fetchCheckpoint(ctx context.Context, dir string) error {
-	forms := m.present(dir, checkpointFiles...)
+	forms := m.present(dir, checkpoint.Forms...)
 	if len(forms) == 0 {
 		return nil
 	}
-	if err := m.repo.Fetch(ctx, forms[0]); err != nil || path.Ext(forms[0]) != ".json" {
+	if err := m.repo.Fetch(ctx, forms[0]); err != nil {
 		return err
 	}
-	var index struct {
-		Shards map[string]string `json:"weight_map"`
-	}
-	if _, err := readJSON(m.local(forms[0]), &index); err != nil {
+	parts, err := checkpoint.Parts(m.local(forms[0]))
+	if err != nil {
 		return err
 	}
-	return m.fetchAny(ctx, dir, slices.Collect(maps.Values(index.Shards))...)
+	return m.fetchAny(ctx, dir, parts...)
 }
