@@ -2,7 +2,6 @@ package table
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +16,7 @@ const ioBufferSize = 128 << 10
 func decompress(r io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(r, ioBufferSize)
 	first, err := buffered.Peek(1)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	// Asking for more than one byte of other input could hold up a short first row.
@@ -26,7 +25,7 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 			return false
 		}
 		start, _ := buffered.Peek(len(magic))
-		return bytes.Equal(start, []byte(magic))
+		return string(start) == magic
 	}
 	switch {
 	case startsWith("\x1f\x8b"):

@@ -8,7 +8,6 @@ import (
 
 	"github.com/stoker/stoker/internal/table/cell"
 	"github.com/stoker/stoker/internal/table/columnar"
-	"github.com/stoker/stoker/messages"
 )
 
 // plan is an output's columns: the inputs' that it carries, then the results and the extras.
@@ -243,37 +242,4 @@ func (c *carried) chooseType() error {
 		}
 	}
 	return nil
-}
-
-// perHeader remembers what an encoder works out for each header that it meets.
-type perHeader[T any] struct {
-	derive func(*Record) (T, error)
-	known  map[*header]T
-	last   *header
-	value  T
-}
-
-func (c *perHeader[T]) get(rec *Record) (T, error) {
-	if rec.header == c.last {
-		return c.value, nil
-	}
-	value, ok := c.known[rec.header]
-	if !ok {
-		var err error
-		if value, err = c.derive(rec); err != nil {
-			return value, err
-		}
-		if c.known == nil || len(c.known) == maxCachedHeaders {
-			c.known = map[*header]T{}
-		}
-		c.known[rec.header] = value
-	}
-	c.last, c.value = rec.header, value
-	return value, nil
-}
-
-// isList reports whether a result column's cells are JSON arrays in text formats.
-func isList(column *messages.Column) bool {
-	return column.Type != messages.TextColumn && column.Type != messages.NumberColumn &&
-		(column.Type != messages.TensorColumn || column.Rank > 0)
 }

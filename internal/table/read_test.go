@@ -34,7 +34,7 @@ func TestOrdinaryFilesReadAlike(t *testing.T) {
 	for name, in := range map[string]input{
 		"clean":               csv(clean),
 		"byte-order mark":     csv("\ufeff" + clean),
-		"mark beats flag":     csv("\ufeff" + clean).encoded("latin-1"),
+		"mark beats flag":     csv("\ufeff" + clean).encoded("latin1"),
 		"Excel Unicode":       csv(utf16("id\ttext\r\n007\tcafé, noir\r\n1e5\tNA\r\n", unicode.LittleEndian, unicode.UseBOM)),
 		"big-endian":          csv(utf16(clean, unicode.BigEndian, unicode.UseBOM)),
 		"UTF-16 by flag":      csv(utf16(clean, unicode.LittleEndian, unicode.IgnoreBOM)).encoded("utf-16le"),

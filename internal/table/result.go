@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"strconv"
 
+	"github.com/x448/float16"
+
 	"github.com/stoker/stoker/internal/table/cell"
 	"github.com/stoker/stoker/internal/table/floattext"
 	"github.com/stoker/stoker/messages"
@@ -70,9 +72,15 @@ func appendTensor(dst []byte, t messages.Tensor) []byte {
 	case messages.Int64:
 		return strconv.AppendInt(dst, messages.Elements[int64](t)[0], 10)
 	case messages.Float16:
-		return floattext.Append(dst, floattext.Widen(binary.LittleEndian.Uint16(t.Data)))
+		return floattext.Append(dst, float16.Frombits(binary.LittleEndian.Uint16(t.Data)).Float32())
 	case messages.Float32:
 		return floattext.Append(dst, messages.Elements[float32](t)[0])
 	}
 	return floattext.Append64(dst, messages.Elements[float64](t)[0])
+}
+
+// isList reports whether a result column's cells are JSON arrays in text formats.
+func isList(column *messages.Column) bool {
+	return column.Type != messages.TextColumn && column.Type != messages.NumberColumn &&
+		(column.Type != messages.TensorColumn || column.Rank > 0)
 }

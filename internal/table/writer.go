@@ -62,19 +62,6 @@ type Writer struct {
 	err      error
 }
 
-type outputRow struct {
-	*Record
-	outcome messages.Outcome
-	origin  messages.Origin
-}
-
-// encoder is the part of a writer that belongs to a format.
-type encoder interface {
-	write(*outputRow) error
-	flush() error
-	close() error
-}
-
 var errClosed = errors.New("the output is closed")
 
 // NewWriter starts an output. The caller closes out, after the Writer.

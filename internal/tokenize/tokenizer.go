@@ -170,9 +170,6 @@ func (t *Tokenizer) ID(token string) (int32, bool) {
 	return id, id >= 0
 }
 
-// VocabSize is one more than the highest id, added tokens included.
-func (t *Tokenizer) VocabSize() int { return len(t.names) }
-
 // PadID is the id of the padding token, or -1 if there is none.
 func (t *Tokenizer) PadID() int32 { return t.padID }
 

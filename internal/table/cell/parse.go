@@ -6,8 +6,7 @@ import (
 	"strings"
 )
 
-// ErrTooDeep is returned by [Parse] for a value that nests past [MaxDepth].
-var ErrTooDeep = fmt.Errorf("it nests deeper than the limit of %d levels", MaxDepth)
+var errTooDeep = fmt.Errorf("it nests deeper than the limit of %d levels", MaxDepth)
 
 // Parse checks that text is one JSON value, and calls visit with each member of an object (its key
 // still a JSON string) or each item of a list. It also takes NaN and Infinity, as Python writes them.
@@ -99,7 +98,7 @@ func (p *parser) value(depth int, visit func(string, Value)) (Value, error) {
 
 func (p *parser) restOfContainer(closer byte, depth int, visit func(string, Value)) error {
 	if depth == 0 {
-		return ErrTooDeep
+		return errTooDeep
 	}
 	if p.skipSpace(); p.take(closer) {
 		return nil

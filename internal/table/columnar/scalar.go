@@ -12,6 +12,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
+	"github.com/x448/float16"
 
 	"github.com/stoker/stoker/internal/table/cell"
 	"github.com/stoker/stoker/internal/table/floattext"
@@ -71,7 +72,7 @@ func scalar(n *node, v parquet.Value) cell.Value {
 		b := v.ByteArray()
 		return spelled(fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:]))
 	case *format.Float16Type:
-		return float(floattext.Append(nil, floattext.Widen(binary.LittleEndian.Uint16(v.ByteArray()))))
+		return float(floattext.Append(nil, float16.Frombits(binary.LittleEndian.Uint16(v.ByteArray())).Float32()))
 	}
 	return physical(n, v)
 }

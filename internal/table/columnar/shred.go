@@ -8,9 +8,9 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
+	"github.com/x448/float16"
 
 	"github.com/stoker/stoker/internal/table/cell"
-	"github.com/stoker/stoker/internal/table/floattext"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -202,7 +202,7 @@ func element(t messages.Tensor) parquet.Value {
 	case messages.Uint8:
 		return parquet.Int32Value(int32(t.Data[0]))
 	case messages.Float16:
-		return parquet.FloatValue(floattext.Widen(binary.LittleEndian.Uint16(t.Data)))
+		return parquet.FloatValue(float16.Frombits(binary.LittleEndian.Uint16(t.Data)).Float32())
 	}
 	return elementTypes[t.DType].Type().Kind().Value(t.Data)
 }

@@ -42,14 +42,6 @@ func TestEqualsStrconv(t *testing.T) {
 	}
 }
 
-func TestWiden(t *testing.T) {
-	for half, want := range map[uint16]float32{0x3c00: 1, 0xc000: -2, 0x7bff: 65504, 0x0001: 0x1p-24, 0x7c00: float32(math.Inf(1))} {
-		if got := Widen(half); got != want {
-			t.Errorf("%#x is %v, want %v", half, got, want)
-		}
-	}
-}
-
 func BenchmarkEmbedding(b *testing.B) {
 	// Enough values that the processor cannot learn their branches.
 	values := make([]float32, 384*256)

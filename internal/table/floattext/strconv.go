@@ -28,12 +28,3 @@ func appendByStrconv(dst []byte, f float64, bitSize int) []byte {
 	}
 	return dst
 }
-
-// Widen returns the value of an IEEE half-precision float.
-func Widen(half uint16) float32 {
-	sign, rest := uint32(half>>15)<<31, uint32(half&0x7fff)<<13
-	if half&0x7c00 == 0x7c00 {
-		return math.Float32frombits(sign | 0x7f800000 | rest)
-	}
-	return math.Float32frombits(sign|rest) * 0x1p112
-}

@@ -42,8 +42,8 @@ func (b *Buffer) Bytes() []byte { return b.window }
 // Line is the number of the line on which the window starts.
 func (b *Buffer) Line() int64 { return b.line }
 
-// Fill makes the window longer, or returns io.EOF.
-func (b *Buffer) Fill() error {
+// fill makes the window longer, or returns io.EOF.
+func (b *Buffer) fill() error {
 	if len(b.window) > cell.MaxRowBytes {
 		return fmt.Errorf("line %d: %w", b.line, ErrTooLarge)
 	}
@@ -72,7 +72,7 @@ func (b *Buffer) Fill() error {
 // Has reads until the window is longer than offset. It reports false if the text ends first.
 func (b *Buffer) Has(offset int) (bool, error) {
 	for offset >= len(b.window) {
-		if err := b.Fill(); errors.Is(err, io.EOF) {
+		if err := b.fill(); errors.Is(err, io.EOF) {
 			return false, nil
 		} else if err != nil {
 			return false, err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
@@ -32,18 +31,11 @@ func Open(r io.Reader, encodingName string) (*Buffer, error) {
 	return b, nil
 }
 
-// pythonNames are spellings that Python's users know and the WHATWG's list lacks.
-var pythonNames = strings.NewReplacer("latin-", "latin", "-sig", "", "utf16", "utf-16", "cp932", "shift_jis",
-	"cp936", "gbk", "cp949", "euc-kr", "cp950", "big5", "mac-roman", "macintosh", "macroman", "macintosh")
-
 // Decoder turns the named encoding into UTF-8, and bytes that do not fit it into invalid UTF-8.
 func Decoder(name string) (transform.Transformer, error) {
 	enc, err := htmlindex.Get(name)
 	if err != nil {
-		enc, err = htmlindex.Get(pythonNames.Replace(strings.ReplaceAll(strings.ToLower(name), "_", "-")))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("--encoding %q is not known: use a name such as utf-8, utf-16le, windows-1252, shift_jis or gbk", name)
+		return nil, fmt.Errorf("--encoding %q is not known: use a name such as utf-8, utf-16le, windows-1252 (for Latin-1), shift_jis or gbk", name)
 	}
 	if enc == unicode.UTF8 {
 		enc = encoding.Nop // Buffer.Take checks UTF-8 itself.
