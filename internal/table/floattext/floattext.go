@@ -73,7 +73,7 @@ func appendEach(dst []byte, values []float32) []byte {
 
 		dst[at] = '-'
 		at += int(raw >> 31)
-		at += spell((*[room - 8]byte)(dst[at:]), digits, uint(s.places))
+		at += spell((*[room - 8]byte)(dst[at:]), uint32(digits), uint(s.places))
 	}
 	return dst[:at]
 }
@@ -93,13 +93,14 @@ func shortest(mantissa uint64, s *scale) uint64 {
 }
 
 // spell writes digits / 10^places and a comma, and returns their length. Places is from 7 to 12.
-func spell(out *[room - 8]byte, digits uint64, places uint) int {
+func spell(out *[room - 8]byte, digits uint32, places uint) int {
 	const zeros = 0x3030303030303030
-	ninth := uint32(digits) / 1e8
-	low := eightDigits(uint32(digits) - ninth*1e8)
+	millions, thousands := digits/1e6, digits/1e3
+	high := uint64(threeDigits[millions&1023])
+	low := high>>8 | uint64(threeDigits[(thousands-millions*1e3)&1023])<<16 | uint64(threeDigits[(digits-thousands*1e3)&1023])<<40
 	end := 2 + places&15
 	binary.LittleEndian.PutUint64(out[:], zeros)
-	out[end-9] = '0' + byte(ninth)
+	out[end-9] = '0' + byte(high)
 	binary.LittleEndian.PutUint64(out[end-8:], low|zeros)
 	// The digit before the point has landed on the point's place.
 	out[0], out[1] = out[1], '.'
@@ -108,12 +109,11 @@ func spell(out *[room - 8]byte, digits uint64, places uint) int {
 	return int(end + 1)
 }
 
-// eightDigits spreads n into eight bytes, the first digit lowest, by dividing all its parts at once.
-func eightDigits(n uint32) uint64 {
-	high := n / 1e4
-	fours := uint64(high) | uint64(n-high*1e4)<<32
-	hundreds := (fours * 10486 >> 20) & 0x0000007f0000007f
-	twos := hundreds | (fours-hundreds*100)<<16
-	tens := (twos * 103 >> 10) & 0x000f000f000f000f
-	return tens | (twos-tens*10)<<8
-}
+// threeDigits spreads a number below 1,000 into three bytes, the first digit lowest. Its size lets a
+// mask stand in for a bounds check.
+var threeDigits = func() (table [1024]uint32) {
+	for n := range uint32(1000) {
+		table[n] = n/100 | n/10%10<<8 | n%10<<16
+	}
+	return table
+}()
