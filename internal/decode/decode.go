@@ -160,10 +160,6 @@ func (m *Model) check(r *search) error {
 	return nil
 }
 
-func (m *Model) isImageToken(r *search, id int32) bool {
-	return r.Image != nil && id == m.built.Decoder.ImageToken
-}
-
 // groupSize is how many of the rows, which begin with the longest, to decode together. Groups come out about equal,
 // since a small one reads all the weights for few tokens.
 func (m *Model) groupSize(rows []*search, s *Settings) int {
