@@ -16,15 +16,6 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
-// Past any of these bounds, each of which is for one replica, a request is answered "overloaded".
-const (
-	maxHeldRequests = 256
-	maxHeldRows     = 4 * messages.MaxRequestRows
-	maxHeldBytes    = 16 << 20
-	// An image's pixels can take a thousand times the bytes of its file.
-	maxHeldPixelBytes = 512 << 20
-)
-
 const (
 	defaultTimeoutMS, maxTimeoutMS = 30_000, 3_600_000
 	// drainTime is how long a worker that is stopped goes on with the requests that it holds.
@@ -63,8 +54,6 @@ type desk struct {
 	open sync.WaitGroup
 }
 
-type load struct{ requests, rows, bytes, pixelBytes int }
-
 // request is one caller's rows on their way through the device.
 type request struct {
 	options messages.Options
@@ -84,8 +73,6 @@ type request struct {
 }
 
 func (d *desk) model() Model { return d.servers[0].Model }
-
-func (d *desk) maxRequests() int { return maxHeldRequests * len(d.servers) }
 
 func (d *desk) describe(msg *nats.Msg) {
 	description := d.model().Describe()
@@ -109,30 +96,6 @@ func (d *desk) receive(msg *nats.Msg) {
 		}
 		_ = msg.Respond(data)
 	}()
-}
-
-// admit takes on a load of any size unless the bounds are reached already. Release must follow.
-func (d *desk) admit(more load) *messages.Failure {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch replicas := len(d.servers); {
-	case d.closed && more.requests > 0:
-		return errStopping
-	case more.pixelBytes == 0 && d.held.rows >= replicas*maxHeldRows,
-		more.pixelBytes > 0 && d.held.pixelBytes >= replicas*maxHeldPixelBytes,
-		more.requests > 0 && (d.held.requests >= d.maxRequests() || d.held.bytes >= replicas*maxHeldBytes):
-		return errOverloaded
-	}
-	d.held = load{d.held.requests + more.requests, d.held.rows + more.rows, d.held.bytes + more.bytes, d.held.pixelBytes + more.pixelBytes}
-	d.open.Add(1)
-	return nil
-}
-
-func (d *desk) release(less load) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.held = load{d.held.requests - less.requests, d.held.rows - less.rows, d.held.bytes - less.bytes, d.held.pixelBytes - less.pixelBytes}
-	d.open.Done()
 }
 
 func (d *desk) answer(data []byte, arrived time.Time) ([]byte, *messages.Failure) {
