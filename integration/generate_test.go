@@ -208,6 +208,9 @@ func TestInt8GeneratesNearlyTheSame(t *testing.T) {
 	input, want := writePayees(t, len(readPayees(t)), greedy)
 	output := scratch(t, "out.jsonl")
 	log := start(t, command("stoker", "run", input, "-o", output, "--model", payeeModel, "--prefix", payeePrefix, "--precision=int8")).exits(0).stderr.String()
+	if shown := strings.Count(log, "defaults from model_args.json"); shown != 2 {
+		t.Errorf("a notice is shown %d times, and should be once while running and once in the summary", shown)
+	}
 	loaded := regexp.MustCompile(`"precision":"int8".*"graph":"([^"]+)"`).FindStringSubmatch(log)
 	if loaded == nil {
 		t.Fatal("the worker names no int8 graph")
