@@ -19,6 +19,13 @@ type turn struct {
 	bos, trim bool
 }
 
+func (t turn) around(text string) string {
+	if t.trim {
+		text = strings.TrimFunc(text, isPythonSpace)
+	}
+	return t.before + text + t.after
+}
+
 func chatML(system string) turn {
 	t := turn{before: "<|im_start|>user\n", after: "<|im_end|>\n<|im_start|>assistant\n"}
 	if system != "" {
@@ -79,10 +86,7 @@ func preparePrompt(j *job) (prepareFunc, error) {
 	t := j.generation.turn
 	isChat := t != turn{}
 	encode := func(text string) tokenize.Encoding {
-		if t.trim {
-			text = strings.TrimFunc(text, isPythonSpace)
-		}
-		return j.tokenizer.Encode(t.before+text+t.after, tokenize.Options{MaxLength: j.MaxLength, Bare: isChat})
+		return j.tokenizer.Encode(t.around(text), tokenize.Options{MaxLength: j.MaxLength, Bare: isChat})
 	}
 	own := j.controlTokens(encode("").IDs)
 	check := func(prompt tokenize.Encoding, what string) error {
