@@ -214,7 +214,8 @@ func TestAPublishedJobReadsOnlyImagesUnderItsRoot(t *testing.T) {
 	upload(t, outside, server.URL+"/outside")
 	must(t, os.Symlink(outside, filepath.Join(root, "link")))
 	writePrompts(t, root, "tall.png", server.URL+"/inside/tall.png", "../"+filepath.Base(outside)+"/tall.png", "link/tall.png",
-		filepath.Join(outside, "tall.png"), server.URL+"/outside/tall.png", server.URL+"/inside/../outside/tall.png", server.URL+"-2/inside/tall.png")
+		filepath.Join(outside, "tall.png"), server.URL+"/outside/tall.png", server.URL+"/inside/../outside/tall.png", server.URL+"-2/inside/tall.png",
+		`.\tall.png`, `..\`+filepath.Base(outside)+`\tall.png`, `link\tall.png`)
 	f.serve("--data-root", root, "--data-root", server.URL+"/inside")
 	f.preprocessor()
 	f.worker()
@@ -222,7 +223,8 @@ func TestAPublishedJobReadsOnlyImagesUnderItsRoot(t *testing.T) {
 	f.publish("paths", `"input":"prompts.jsonl","output":"out.jsonl","image_column":"image_path"`)
 	f.jobEnds("paths", messages.Done, "")
 	const refused, climbs = "outside the server's --data-root", "has a .. in it"
-	requireErrors(t, readJSONLines(t, filepath.Join(root, "out.jsonl")), "", "", climbs, "symbolic link", refused, refused, climbs, refused)
+	requireErrors(t, readJSONLines(t, filepath.Join(root, "out.jsonl")), "", "", climbs, "symbolic link", refused, refused, climbs, refused,
+		"", climbs, "symbolic link")
 
 	f.publish("folder", fmt.Sprintf(`"input":%q,"output":"labels/"`, server.URL+"/inside"))
 	f.jobEnds("folder", messages.Done, "")

@@ -23,30 +23,51 @@ type album struct {
 	table     []byte
 }
 
+// imageExtensions include formats that no preprocessor reads, so that each such photo has a row that says so.
+var imageExtensions = []string{
+	".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif",
+	".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp", ".jxl",
+}
+
 func hasImageName(file bucket.Info) bool {
-	return slices.Contains([]string{".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".gif"}, strings.ToLower(path.Ext(file.Name)))
+	return slices.Contains(imageExtensions, strings.ToLower(path.Ext(file.Name)))
+}
+
+// subjectOf is what an image shares with its sidecars, such as cat.txt and cat.jpg.json for cat.jpg.
+func subjectOf(file bucket.Info) string {
+	dir, name := path.Split(file.Location)
+	name, _, _ = strings.Cut(name, ".")
+	return dir + name
 }
 
 // readsAlbum decides whether the files that each input stands for are rows, or hold them. Beside
-// tables, images are the rows only if they are the greater number and the job names no table or column.
+// tables, images are the rows only if the job names no table or column, and they outnumber the
+// tables that are not their sidecars.
 func (p *plan) readsAlbum(found [][]bucket.Info) bool {
 	if p.InputFormat != "" {
 		return p.InputFormat == imagesFormat
 	}
-	var images, tables int
+	var images int
+	var tables []bucket.Info
+	subjects := map[string]bool{}
 	for i, files := range found {
 		for _, file := range files {
 			if _, err := table.FormatOf(file.Name); hasImageName(file) {
-				images++
+				images, subjects[subjectOf(file)] = images+1, true
 			} else if file.Location == p.Input[i] {
 				return false
 			} else if err == nil {
-				tables++
+				tables = append(tables, file)
 			}
 		}
 	}
-	namesColumn := cmp.Or(p.Column, p.PairColumn, p.ImageColumn) != "" || strings.Contains(p.Template, "{")
-	return images > tables && (tables == 0 || !namesColumn)
+	if len(tables) > 0 && (cmp.Or(p.Column, p.PairColumn, p.ImageColumn) != "" || strings.Contains(p.Template, "{")) {
+		return false
+	}
+	return images > len(slices.DeleteFunc(tables, func(file bucket.Info) bool {
+		extension := strings.ToLower(path.Ext(file.Name))
+		return (extension == ".txt" || extension == ".json") && subjects[subjectOf(file)]
+	}))
 }
 
 // addAlbum makes one input of all the images, in the order of the inputs and then of their names.
@@ -76,7 +97,7 @@ func (p *plan) addAlbum(found [][]bucket.Info) error {
 	in.Info = bucket.Info{Location: p.Input[0], Name: "images.jsonl", Size: int64(len(a.table)), Version: fmt.Sprintf("%x", version.Sum(nil))}
 	p.inputs = []*input{in}
 	if len(leftOut) > 0 {
-		p.notices = append(p.notices, fmt.Sprintf("left out %s not named as JPEG, PNG, WebP or GIF images, such as %s; to read a table instead of the images, name it as the input",
+		p.notices = append(p.notices, fmt.Sprintf("left out %s not named as images, such as %s; to read a table instead of the images, name it as the input",
 			count(len(leftOut), "file"), leftOut[0]))
 	}
 	return nil

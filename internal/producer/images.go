@@ -8,12 +8,15 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"syscall"
+	"unicode"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/bucket"
@@ -26,19 +29,36 @@ const imagesAhead = 64
 
 var errImagesAway = errors.New("the images cannot be reached")
 
+var windowsRoot = regexp.MustCompile(`^"?([A-Za-z]:[\\/]|\\\\)`)
+
 // locateImage finds the file that a cell names. A relative path starts at the input file's folder,
 // or for a pipe at the working folder.
 func locateImage(cell string, in *input) (string, error) {
-	switch {
-	case cell == "":
+	switch start := strings.TrimLeftFunc(cell, unicode.IsSpace); {
+	case start == "":
 		return "", errors.New("the image's path is empty")
-	case strings.HasPrefix(cell, "data:"):
+	case strings.HasPrefix(start, "data:"):
 		return "", errors.New("the image is a data: URL, which is not supported: save it as a file, and give its path")
-	case bucket.IsURL(cell) || filepath.IsAbs(cell) || in.pipe():
+	case windowsRoot.MatchString(start):
+		return "", fmt.Errorf("the image's path, %.200s, is on a Windows drive or share: write it relative to the input file", start)
+	case bucket.IsURL(start) || filepath.IsAbs(start):
+		return start, nil
+	case in.pipe():
 		return cell, nil
 	}
 	// Nothing is cleaned, so that the disk follows links and a published job's root sees any "..".
 	return in.Location[:strings.LastIndex(in.Location, "/")+1] + cell, nil
+}
+
+// spellings are the paths that a cell may mean: itself, and then with slashes for Windows' backslashes,
+// no spaces around its names, and accents composed or, as macOS stores them, decomposed.
+func spellings(location string) []string {
+	names := strings.Split(strings.ReplaceAll(location, `\`, "/"), "/")
+	for i, name := range names {
+		names[i] = strings.TrimSpace(name)
+	}
+	tidy := strings.Join(names, "/")
+	return slices.Compact([]string{location, tidy, norm.NFD.String(tidy), norm.NFC.String(tidy)})
 }
 
 // cleanKey resolves "." and ".." in a URL, as a disk would in a path.
@@ -105,11 +125,20 @@ func (r *imageReader) add(ctx context.Context, next client.Row, location string)
 	}
 }
 
-func (r *imageReader) read(ctx context.Context, location string, p *pendingRow, admit func() error) error {
-	if err := r.root.check(location); err != nil {
-		return refusedImage{err}
+func (r *imageReader) find(ctx context.Context, location string) (file bucket.Info, err error) {
+	for _, spelling := range spellings(location) {
+		if err := r.root.check(spelling); err != nil {
+			return file, refusedImage{err}
+		}
+		if file, err = bucket.Stat(ctx, cleanKey(spelling)); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
 	}
-	file, err := bucket.Stat(ctx, cleanKey(location))
+	return file, err
+}
+
+func (r *imageReader) read(ctx context.Context, location string, p *pendingRow, admit func() error) error {
+	file, err := r.find(ctx, location)
 	switch {
 	case err != nil:
 		return err

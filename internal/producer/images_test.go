@@ -95,6 +95,10 @@ func TestAnImageThatCannotBeReadFailsOnlyItsRow(t *testing.T) {
 	for name, content := range map[string]string{"in/a.png": "A", "in/sub/b c.png": "B", "c.png": "C", "in/same.png": "A", "in/empty.png": "", "in/huge.png": "", "in/large.png": "L"} {
 		write(t, name, content)
 	}
+	write(t, `in/sub\b.png`, "D")
+	write(t, "in/\u00e9.png", "E")
+	write(t, "in/u\u0308.png", "U")
+	write(t, "in/sub/b.png", "not the one that is named")
 	must(t, os.Truncate("in/huge.png", messages.MaxImageBytes+1))
 	must(t, os.Truncate("in/large.png", 9<<20)) // more than max_payload
 	must(t, syscall.Mkfifo("in/pipe.png", 0o600))
@@ -106,14 +110,16 @@ func TestAnImageThatCannotBeReadFailsOnlyItsRow(t *testing.T) {
 		"none.png": "!in/none.png: no such file", "a.png/x": "!not a directory", "sub": "!is a folder", "pipe.png": "!a pipe",
 		"empty.png": "!0 bytes", "huge.png": "!the limit is 64 MB", "": "!path is empty", nil: `!"image" is null`, 7: "!not text",
 		"a\x00.png": "!invalid argument", strings.Repeat("x", 5000): "!cannot read the image", "data:image/png;base64,AQ==": "!save it as a file",
-		"http://127.0.0.1/a.png": "!http:// is not supported",
+		"http://127.0.0.1/a.png": "!http:// is not supported", " ": "!path is empty", "e\u0301.png": "pE", "\u00fc.png": "pU",
+		`.\sub\b c.png`: "pB", " a.png\u00a0": "pA", " " + absolute: "pC", `sub\b.png`: "pD", `sub\none.png`: "!in/sub/none.png: no such file",
+		`C:\in\a.png`: "!Windows drive", `"c:/in/a.png"`: "!Windows drive", `\\host\in\a.png`: "!Windows drive",
 	} {
 		paths, want = append(paths, path), append(want, output)
 	}
 	write(t, "in/rows.jsonl", listOf(paths...))
 	summary := f.run(with(imageJob("o.jsonl", "in/rows.jsonl"), func(f *Flags) { f.Column = "prompt" }))
 	requireOutputs(t, "o.jsonl", want...)
-	equal(t, "failed and repeated rows", []int64{summary.Failed, summary.DeduplicatedRows}, []int64{13, 2})
+	equal(t, "failed and repeated rows", []int64{summary.Failed, summary.DeduplicatedRows}, []int64{18, 5})
 }
 
 func TestBesideAnImageTheTextIsOptionalOrFixed(t *testing.T) {
@@ -128,11 +134,11 @@ func TestBesideAnImageTheTextIsOptionalOrFixed(t *testing.T) {
 
 func TestAFolderOfImagesIsAnInput(t *testing.T) {
 	f := parrotFleet(t)
-	for name, content := range map[string]string{"b.JPG": "B", "a.png": "A", "sub/\xe9.webp": "C", ".hidden.png": "H", "notes.csv": "text\nx\n", "scan.tiff": "T"} {
+	for name, content := range map[string]string{"b.JPG": "B", "a.png": "A", "sub/\xe9.webp": "C", ".hidden.png": "H", "notes.csv": "text\nx\n", "Thumbs.db": "T", "z.HEIC": "Z"} {
 		write(t, "photos/"+name, content)
 	}
 	summary := f.run(job("out/", "photos"))
-	requireOutputs(t, "out/images.jsonl", "A", "B", "C")
+	requireOutputs(t, "out/images.jsonl", "A", "B", "C", "Z")
 	equal(t, "a path", results(t, "out/images.jsonl")[1].Path, "photos/b.JPG")
 	if !strings.Contains(summary.Notices[0], "left out 2 files") {
 		t.Fatal(summary.Notices)
@@ -146,6 +152,20 @@ func TestAFolderOfImagesIsAnInput(t *testing.T) {
 	requireOutputs(t, "named.jsonl", "B", "changed")
 	f.run(with(job("table.jsonl", "photos"), func(f *Flags) { f.Column = "text" }))
 	requireOutputs(t, "table.jsonl", "x")
+}
+
+func TestSidecarsDoNotMakeAFolderOfImagesOneOfTables(t *testing.T) {
+	f := parrotFleet(t)
+	write(t, "photos/a.jpg", "A")
+	write(t, "photos/b.jpg", "B")
+	write(t, "photos/a.txt", "caption")
+	write(t, "photos/b.jpg.json", `[{"text":"metadata"}]`)
+	write(t, "photos/b.csv", "text\ntable")
+	f.run(job("images.jsonl", "photos"))
+	requireOutputs(t, "images.jsonl", "A", "B")
+	write(t, "photos/sub/a.txt", "alone")
+	f.run(job("tables.jsonl", "photos"))
+	requireOutputs(t, "tables.jsonl", "caption", "table", "metadata", "alone")
 }
 
 func TestCutOffOutputsAreCountedAcrossAResumeAndANoticeIsLoggedOnce(t *testing.T) {
