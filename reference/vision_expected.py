@@ -3,14 +3,13 @@
 Run from the top of the checkout, after vision_models.py: python reference/vision_expected.py
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from fixtures import ROOT, one_line
 from PIL import Image
-from tiny_models import ROOT
 from vision_models import IMAGES
 from vision_reference import load_processor, prepare
 
@@ -80,7 +79,7 @@ def main() -> None:
         rows = {f"{a}-{h}": encoder_rows(ROOT / f"{a}-{h}") for a in ("vit", "dinov2") for h in ("embed", "classify")}
         rows |= {name: generator_rows(ROOT / name) for name in ("paligemma", "llava-next", "qwen2-vl", "smolvlm")}
     expected = {"max_new_tokens": MAX_NEW_TOKENS, "feature_step": FEATURE_STEP, "models": rows}
-    text = json.dumps(expected, separators=(",", ":")).replace('{"image"', '\n{"image"')
+    text = one_line(expected).replace('{"image"', '\n{"image"')
     Path("testdata/vision.json").write_text(text + "\n")
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from fixtures import ROOT
 from picture_templates import TEMPLATES
 from PIL import Image
-from tiny_models import PRINTABLE, ROOT, byte_bpe, randomize, trained
+from tiny_models import PRINTABLE, byte_bpe, randomize, trained
 from tokenizers import models, pre_tokenizers, trainers
 
 IMAGES = Path("testdata/images")

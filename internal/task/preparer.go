@@ -84,9 +84,9 @@ func (p *Preparer) checkParts(parts batch.Parts, prefix string) error {
 	images, text, source := p.pictures != nil, p.tokenizer != nil, p.model.Source
 	switch {
 	case parts.Image && !images:
-		return fmt.Errorf("%s reads only text, and these rows have images: name a --model that reads images, or give a table and no --image-column", source)
+		return fmt.Errorf("%s reads only text, and these rows have images: use a model that reads images, or leave out --image-column", source)
 	case !parts.Image && images:
-		return fmt.Errorf("%s reads images, and these rows have none: name their column with --image-column, or for a folder of images give --input-format images", source)
+		return fmt.Errorf("%s reads images, and these rows have none: give them with --image-column", source)
 	case parts.Text && !text:
 		return fmt.Errorf("%s reads only images, and would ignore the text: leave out --column", source)
 	case !parts.Text && text && prefix == "":
