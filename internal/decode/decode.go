@@ -152,6 +152,8 @@ func (m *Model) check(r *search) error {
 		return fmt.Errorf("the tokenizer gave the token %d, and the model has only %d", r.IDs[slices.IndexFunc(r.IDs, unknown)], d.Vocabulary)
 	case r.Image != nil && !d.Images:
 		return errors.New("the model takes no images")
+	case r.Image != nil && len(r.Image[graph.PixelValues].Data) == 0:
+		return errors.New("the image has no pixels")
 	case r.Positions != nil && len(r.Positions) != len(r.IDs)*d.PositionAxes:
 		return fmt.Errorf("the prompt has %d positions for %d tokens on %d axes", len(r.Positions), len(r.IDs), d.PositionAxes)
 	case r.limit < 1:
