@@ -66,16 +66,13 @@ func TestCuttingAndSlicingKeepEveryRowWithinTheBudget(t *testing.T) {
 		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
-		var taken []Row
+		var taken []*Row
 		for _, number := range header.Rows {
-			taken = append(taken, got[number])
+			taken = append(taken, new(got[number]))
 		}
 		joined := map[int64]Row{}
-		unpad(t, Join(messages.Options{}, taken), joined)
-		for i, row := range rows {
-			if !reflect.DeepEqual(joined[int64(i)], row) {
-				t.Fatalf("joined again, row %d is %v, not %v", i, joined[int64(i)], row)
-			}
+		if unpad(t, Join(header, taken), joined); !reflect.DeepEqual(joined, want) {
+			t.Fatalf("joined again, the rows are %v, not %v", joined, want)
 		}
 	})
 }
@@ -91,9 +88,6 @@ func TestABatchIsBoundedInBytes(t *testing.T) {
 	}
 	if want := [][]int64{{0, 1}, {2}, {3}, {4}}; !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
-	}
-	if joined := Join(messages.Options{}, rows); len(joined.Rows) != len(rows) {
-		t.Fatalf("a joined batch never travels, yet it has only the rows %v", joined.Rows)
 	}
 }
 

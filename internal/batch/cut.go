@@ -3,7 +3,6 @@ package batch
 import (
 	"bytes"
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/stoker/stoker/messages"
@@ -13,19 +12,6 @@ import (
 // [MaxBytes] each. A row over those is a batch alone. header.Rows has the rows' numbers. A batch's
 // inputs are the rows' sequences, and then their arrays.
 func Cut(header messages.Header, rows []Row, budget int) []*messages.Batch {
-	return cut(header, rows, Group{Budget: budget, Padding: budget, bytes: MaxBytes})
-}
-
-// Join makes one batch of at least one row, however large. It numbers the rows by their places in rows.
-func Join(options messages.Options, rows []Row) *messages.Batch {
-	header := messages.Header{Options: options, Rows: make([]int64, len(rows))}
-	for i := range rows {
-		header.Rows[i] = int64(i)
-	}
-	return cut(header, rows, Group{Budget: math.MaxInt, Padding: math.MaxInt})[0]
-}
-
-func cut(header messages.Header, rows []Row, bounds Group) []*messages.Batch {
 	// The rank has the length above the load, which makes for one comparison in most of a sort.
 	type ranked struct{ rank, index int }
 	order, sizes := make([]ranked, len(rows)), make([]Size, len(rows))
@@ -37,29 +23,28 @@ func cut(header messages.Header, rows []Row, bounds Group) []*messages.Batch {
 
 	var batches []*messages.Batch
 	for len(order) > 0 {
-		group, count := bounds, 0
+		group, count := Group{Budget: budget, Padding: budget, bytes: MaxBytes}, 0
 		for count < len(order) && group.Add(sizes[order[count].index]) {
 			count++
 		}
-		b := &messages.Batch{Header: header}
-		b.Rows = make([]int64, count)
-		members := make([]*Row, count)
+		own, members := header, make([]*Row, count)
+		own.Rows = make([]int64, count)
 		for i, r := range order[:count] {
-			b.Rows[i], members[i] = header.Rows[r.index], &rows[r.index]
+			own.Rows[i], members[i] = header.Rows[r.index], &rows[r.index]
 		}
-		fill(b, members)
-		batches = append(batches, b)
-		order = order[count:]
+		batches, order = append(batches, Join(own, members)), order[count:]
 	}
 	return batches
 }
 
-func fill(b *messages.Batch, rows []*Row) {
+// Join makes one batch of at least one row, in their order, however large. header.Rows has the rows' numbers.
+func Join(header messages.Header, rows []*Row) *messages.Batch {
+	b := &messages.Batch{Header: header}
 	for s := range rows[0].Sequences {
 		b.Inputs = append(b.Inputs, pad(rows, s))
 	}
 	for a := range rows[0].Arrays {
-		b.Inputs = append(b.Inputs, join(rows, a))
+		b.Inputs = append(b.Inputs, concatenate(rows, a))
 	}
 	for i, row := range rows {
 		if row.Load != 0 {
@@ -81,9 +66,10 @@ func fill(b *messages.Batch, rows []*Row) {
 			b.Truncated[i] = true
 		}
 	}
+	return b
 }
 
-func join(rows []*Row, array int) messages.Input {
+func concatenate(rows []*Row, array int) messages.Input {
 	first := &rows[0].Arrays[array]
 	in := messages.Input{Name: first.Name, Tensor: first.Tensor, RowSplits: make([]int, len(rows)+1)}
 	data := make([][]byte, len(rows))

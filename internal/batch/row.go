@@ -44,7 +44,7 @@ type Row struct {
 	Truncated bool
 }
 
-// RowAt undoes [Cut] for a batch's i-th row, which shares the batch's memory.
+// RowAt undoes [Join] for a batch's i-th row, which shares the batch's memory.
 func RowAt(b *messages.Batch, i int) (row Row) {
 	if len(b.Loads) > 0 {
 		row.Load = b.Loads[i]

@@ -169,11 +169,11 @@ func (s *server) runWaiting(ctx context.Context, waiting *waitingRoom) error {
 		s.lanes.Release(1)
 		return nil
 	}
-	prepared := make([]batch.Row, len(rows))
+	header, prepared := messages.Header{Options: rows[0].request.options}, make([]*batch.Row, len(rows))
 	for i, row := range rows {
-		prepared[i] = row.Row
+		header.Rows, prepared[i] = append(header.Rows, int64(i)), &row.Row
 	}
-	merged, c := batch.Join(rows[0].request.options, prepared), &computation{outcomes: make([]messages.Outcome, len(rows))}
+	merged, c := batch.Join(header, prepared), &computation{outcomes: make([]messages.Outcome, len(rows))}
 	err := s.finish(ctx, c, merged, c.outcomes)
 	if err != nil {
 		for _, row := range rows {
@@ -183,8 +183,8 @@ func (s *server) runWaiting(ctx context.Context, waiting *waitingRoom) error {
 	}
 	s.count(len(rows), countFailed(c.outcomes), c.cost)
 	origin := messages.Origin{Worker: s.id, Device: s.Device.Label, Batch: "request-" + strconv.FormatInt(s.batches.Add(1), 10)}
-	for i, number := range merged.Rows {
-		rows[number].request.finish(rows[number], c.outcomes[i], origin, started)
+	for i, row := range rows {
+		row.request.finish(row, c.outcomes[i], origin, started)
 	}
 	return nil
 }

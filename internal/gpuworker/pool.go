@@ -36,7 +36,7 @@ type pooledRow struct {
 
 type pooledBatch struct {
 	computation
-	options messages.Options
+	messages.Header
 	// kind is the same for batches whose rows may share a slice.
 	kind string
 	left atomic.Int64
@@ -49,7 +49,7 @@ func (p *pool) compute(ctx context.Context, b *messages.Batch, freeSlot func()) 
 		return nil, messages.Cost{}, nil
 	}
 	options, _ := json.Marshal(b.Options) // the model has checked them
-	held := &pooledBatch{options: b.Options, kind: string(options) + batch.Layout(b), done: make(chan struct{})}
+	held := &pooledBatch{Header: b.Header, kind: string(options) + batch.Layout(b), done: make(chan struct{})}
 	held.outcomes = make([]messages.Outcome, len(b.Rows))
 	held.left.Store(int64(len(b.Rows)))
 
@@ -137,16 +137,15 @@ func (p *pool) awaitRows(ctx context.Context) bool {
 }
 
 func (p *pool) runJoined(ctx context.Context, rows []*pooledRow) error {
-	prepared, longest := make([]batch.Row, len(rows)), 0
+	header, prepared, longest := messages.Header{Options: rows[0].from.Options}, make([]*batch.Row, len(rows)), 0
 	for i, row := range rows {
-		prepared[i], longest = row.Row, max(longest, row.size.Length)
+		header.Rows, prepared[i], longest = append(header.Rows, row.from.Rows[row.index]), &row.Row, max(longest, row.size.Length)
 	}
-	slice, c := batch.Join(rows[0].from.options, prepared), &computation{outcomes: make([]messages.Outcome, len(rows))}
+	slice, c := batch.Join(header, prepared), &computation{outcomes: make([]messages.Outcome, len(rows))}
 	if err := p.finish(ctx, c, slice, c.outcomes); err != nil {
 		return err
 	}
-	for i, number := range slice.Rows {
-		row := rows[number]
+	for i, row := range rows {
 		row.from.outcomes[row.index] = c.outcomes[i]
 		row.from.charge(messages.Cost{
 			BusySeconds: c.cost.BusySeconds / float64(len(rows)), Tokens: int64(row.size.Tokens), Padding: int64(longest - row.size.Length),

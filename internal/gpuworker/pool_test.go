@@ -37,7 +37,7 @@ func (v *viewer) Run(ctx context.Context, slice *messages.Batch) (outcomes []mes
 		rows, outcomes = append(rows, int64(pixel)), append(outcomes, messages.Outcome{Values: []messages.Value{{Number: float32(pixel)}}})
 	}
 	v.mu.Lock()
-	v.slices = append(v.slices, slices.Sorted(slices.Values(pixels)))
+	v.slices = append(v.slices, pixels)
 	v.mu.Unlock()
 	time.Sleep(time.Second)
 	if v.fault != nil {
