@@ -73,9 +73,11 @@ type ledger struct {
 	// slots is a ring that holds the rows numbered from head up to tail.
 	slots      []slot
 	head, tail int64
-	finished   bool
-	used       int64
-	heldBytes  int
+	// The rows from head up to ready wait for nothing but Next.
+	ready     int64
+	finished  bool
+	used      int64
+	heldBytes int
 	// resultBytes is the size of a row in the last result.
 	resultBytes int
 	outbox      outbox
@@ -116,7 +118,7 @@ func wake(signal chan struct{}) {
 func (l *ledger) add(row Row) (wait *atomic.Int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.used >= l.window {
+	if l.used >= l.window || l.ready-l.head > l.mostReady() {
 		return &l.windowWait
 	}
 	if l.outbox.full() {
@@ -167,6 +169,12 @@ func (l *ledger) add(row Row) (wait *atomic.Int64) {
 	return nil
 }
 
+// mostReady is how far Next may fall behind before Send waits. The window alone would let a slow reader's results,
+// which can be many times their rows, go to the disk and back.
+func (l *ledger) mostReady() int64 {
+	return int64(max(l.maxHeldBytes/4, 1) / (l.resultBytes + rowOverhead))
+}
+
 func (l *ledger) finish() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -206,10 +214,14 @@ func (l *ledger) record(result *messages.Result, encoded []byte) error {
 			l.hold(s, result, i, len(encoded))
 		}
 	}
+	for l.ready = max(l.ready, l.head); l.ready < l.tail && l.slot(l.ready).state != missing; {
+		l.ready++
+	}
 	l.arrived += int64(newRows)
 	if len(result.Schema) > 0 && len(result.Rows) > 0 {
 		l.stats.add(result, newRows)
 		l.resultBytes = len(encoded) / len(result.Rows)
+		wake(l.room) // mostReady may have grown
 	}
 	wake(l.progress)
 	return nil
@@ -276,7 +288,9 @@ func (l *ledger) next() (output Output, ok bool, err error) {
 	l.free(s, s.cost)
 	l.heldBytes -= s.heldBytes
 	*s = slot{}
-	l.head++
+	if l.head++; l.ready-l.head == l.mostReady() {
+		wake(l.room)
+	}
 	return output, true, nil
 }
 

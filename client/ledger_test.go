@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -95,6 +96,30 @@ func TestEveryRowComesOutOnceAndInOrderWhateverTheFleetDoes(t *testing.T) {
 			t.Fatalf("%d of %d rows; %d and %d bytes and %d files are still held", returned, len(sent), l.used, l.heldBytes, len(l.spill.files))
 		}
 	})
+}
+
+func TestSendWaitsForASlowReaderButNotForALateRow(t *testing.T) {
+	l, _ := newLedger(Config{Window: 1 << 30, Parts: textOnly, NoDedupe: true}, 1<<20)
+	l.maxHeldBytes = 1 << 20
+	for l.add(Row{Text: "a"}) == nil {
+	}
+	rows := take(l).Rows
+	large := slices.Repeat([]string{strings.Repeat("x", 2000)}, len(rows))
+	if err := echo(t, l, "f", rows[1:], large[1:]); err != nil || l.add(Row{}) != nil {
+		t.Fatalf("behind a late row, Send waits: %v", err)
+	}
+	if err := echo(t, l, "f", rows[:1], large[:1]); err != nil || l.add(Row{}) == nil {
+		t.Fatalf("with half of the memory for results ready, Send goes on: %v", err)
+	}
+	<-l.room
+	for len(l.room) == 0 {
+		if _, ok, _ := l.next(); !ok {
+			t.Fatal("Send was never woken")
+		}
+	}
+	if l.add(Row{}) != nil {
+		t.Fatal("Send was woken too early")
+	}
 }
 
 func TestAResultFromAnotherModelIsNeverKept(t *testing.T) {

@@ -160,7 +160,7 @@ func Start(ctx context.Context, conn *nats.Conn, config Config) (*Run, error) {
 // ID is the run's id on the bus.
 func (r *Run) ID() string { return r.id }
 
-// Send adds a row. It blocks while the fleet has enough queued, or the window is full.
+// Send adds a row. It blocks while the fleet has enough queued, the window is full, or Next has fallen behind.
 func (r *Run) Send(ctx context.Context, row Row) error {
 	if r.sendClosed.Load() {
 		return errSendAfterClose
