@@ -29,7 +29,7 @@ type Input struct {
 	// row has one entry.
 	RowSplits []int `msgpack:"row_splits,omitempty"`
 	// Lengths says how much of each entry's second axis is real; zeros follow. Without it, all is.
-	Lengths []int `msgpack:"lengths,omitempty"`
+	Lengths Ints[int] `msgpack:"lengths,omitempty"`
 }
 
 // Entries returns the range of entries that belong to the batch's i-th row.

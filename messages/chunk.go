@@ -12,7 +12,7 @@ type Header struct {
 	Model   string  `msgpack:"model,omitempty"`
 	Options Options `msgpack:"options"`
 	// Rows are the run's numbers for the rows. A message with none asks only for the schema.
-	Rows []int64 `msgpack:"rows"`
+	Rows Ints[int64] `msgpack:"rows"`
 }
 
 // MaxImageBytes is the size of the largest image file that a row may have.

@@ -15,11 +15,11 @@ type Result struct {
 	Schema      []Column `msgpack:"schema,omitempty"`
 	// Notices are for whoever runs the job, such as a setting of the model's that is not followed.
 	// Every result that has a schema has the same ones.
-	Notices  []string `msgpack:"notices,omitempty"`
-	Rows     []int64  `msgpack:"rows"`
-	Outcomes Outcomes `msgpack:"outcomes"`
-	Origin   Origin   `msgpack:"origin"`
-	Cost     Cost     `msgpack:"cost"`
+	Notices  []string    `msgpack:"notices,omitempty"`
+	Rows     Ints[int64] `msgpack:"rows"`
+	Outcomes Outcomes    `msgpack:"outcomes"`
+	Origin   Origin      `msgpack:"origin"`
+	Cost     Cost        `msgpack:"cost"`
 }
 
 // Origin says who computed a result.
