@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -125,6 +126,8 @@ func (r *Role) Serve(p *Program, role string, weights bool, load func(*model.Mod
 			err = nil
 		}
 	}()
+	// A service keeps so little that the collector would run every few messages. It counts this, which is never resident.
+	defer runtime.KeepAlive(make([]byte, 64<<20))
 	if err := r.Resolve(); err != nil {
 		return err
 	}
