@@ -110,20 +110,20 @@ func (r *replica) compute(ctx context.Context, b *messages.Batch, freeSlot func(
 	c := &computation{outcomes: make([]messages.Outcome, len(b.Rows))}
 	group, running := errgroup.WithContext(ctx)
 	r.feeding.Lock()
-	at, started := 0, 0
-	for _, slice := range r.slices(b) {
+	at, parts := 0, r.slices(b)
+	for _, slice := range parts {
 		if r.beginBulk(running) != nil {
 			break
 		}
 		into := c.outcomes[at : at+len(slice.Rows)]
-		at, started = at+len(slice.Rows), started+1
+		at += len(slice.Rows)
 		group.Go(func() error {
 			defer r.endBulk()
 			return r.finish(running, c, slice, into)
 		})
 	}
 	r.feeding.Unlock()
-	if started*(r.slots()-1) < r.Lanes {
+	if len(parts)*(r.slots()-1) < r.Lanes {
 		freeSlot()
 	}
 	if err := errors.Join(group.Wait(), ctx.Err()); err != nil {
