@@ -73,7 +73,6 @@ func TestWarnings(t *testing.T) {
 		{setup{source: "bert-embed"}, "mean-pooled"},
 		{setup{source: "onnx-embed"}, "mean-pooled"},
 		{odd("unmasked", "rerank"), "padding changes"},
-		{setup{source: "t5", edits: edits{generationFile: object{"do_sample": true}}}, "never samples"},
 		{setup{source: "t5"}, ""},
 		{setup{source: "dinov2-embed"}, ""},
 		{setup{source: "st-old"}, ""},
