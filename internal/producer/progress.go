@@ -111,7 +111,7 @@ func (e *estimator) at(now time.Time) estimate {
 }
 
 func (e estimate) String() string {
-	text := numbers.Sprintf("%d rows, %.0f rows/s", e.rows, e.rate)
+	text := numbers.Sprintf("%d rows, %s", e.rows, rate(e.rate))
 	if e.left > 0 {
 		text += fmt.Sprintf(", %s left", e.left)
 	}

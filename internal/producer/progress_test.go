@@ -27,6 +27,7 @@ func TestTheRateIgnoresWaitingAndReplay(t *testing.T) {
 	equal(t, "ten seconds later", fmt.Sprint(now, now.share), "6,000 rows, 100 rows/s, 1m0s left 0.5")
 	m.setRead(9000, 0)
 	equal(t, "from a pipe", e.at(start.Add(30*time.Second)).String(), "6,000 rows, 50 rows/s")
+	equal(t, "a slow job's rate", rate(0.0621), "0.062 rows/s")
 }
 
 func TestTheRowsOfSmallInputsAreCounted(t *testing.T) {

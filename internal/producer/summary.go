@@ -145,6 +145,14 @@ func bottleneck(stats client.Stats, took timings) (stage, advice string) {
 
 var numbers = message.NewPrinter(language.English)
 
+// rate keeps two digits of one as slow as a generator's on a CPU.
+func rate(rowsPerSecond float64) string {
+	if 0 < rowsPerSecond && rowsPerSecond < 10 {
+		return fmt.Sprintf("%.2g rows/s", rowsPerSecond)
+	}
+	return numbers.Sprintf("%.0f rows/s", rowsPerSecond)
+}
+
 func count[T int | int64](n T, noun string) string {
 	if n != 1 {
 		noun += "s"
@@ -158,8 +166,8 @@ func (s *Summary) lines() []string {
 	if destination == standardStream {
 		destination = "standard output"
 	}
-	lines := []string{numbers.Sprintf("%s to %s in %.1f s (%.0f rows/s): %d failed, %d truncated",
-		count(s.Rows, "row"), destination, s.Seconds, s.RowsPerSecond, s.Failed, s.Truncated)}
+	lines := []string{numbers.Sprintf("%s to %s in %.1f s (%s): %d failed, %d truncated",
+		count(s.Rows, "row"), destination, s.Seconds, rate(s.RowsPerSecond), s.Failed, s.Truncated)}
 	add := func(when bool, format string, args ...any) {
 		if when {
 			lines = append(lines, numbers.Sprintf(format, args...))
