@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -48,6 +49,15 @@ func (c *call) readBody(held *heldBytes) *problem {
 		return malformed.because("cannot read the body: %v", err)
 	}
 	return nil
+}
+
+// discardBody lets a caller that is refused finish sending. Closing on it would reset the connection, and lose the reason.
+func (c *call) discardBody() {
+	const patience = 2 * time.Second
+	if c.Header.Get("Expect") == "" { // such a caller waits to be asked
+		_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(patience))
+		_, _ = io.Copy(io.Discard, c.Body) // the server closes the connection on what is left
+	}
 }
 
 // decode ignores the keys that into lacks, as Text Embeddings Inference does.

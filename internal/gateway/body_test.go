@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"bufio"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -10,6 +12,25 @@ import (
 
 	"golang.org/x/sync/semaphore"
 )
+
+// Python's clients send all of a body before they read anything.
+func TestAClientThatIsStillSendingGetsItsRefusal(t *testing.T) {
+	a := newAPI(t)
+	for key, want := range map[string]int{"secret": http.StatusRequestEntityTooLarge, "wrong": http.StatusUnauthorized} {
+		request, err := http.NewRequest(http.MethodPost, a.url+"/embed", strings.NewReader(strings.Repeat("a", 12<<20)))
+		a.Must(err)
+		request.Header.Set("Authorization", "Bearer "+key)
+		conn, err := net.Dial("tcp", request.Host)
+		a.Must(err)
+		defer conn.Close()
+		a.Must(request.Write(conn))
+		response, err := http.ReadResponse(bufio.NewReader(conn), request)
+		a.Must(err)
+		if response.Body.Close(); response.StatusCode != want {
+			t.Errorf("got %d, want %d", response.StatusCode, want)
+		}
+	}
+}
 
 func TestBodiesInFlightShareOneBound(t *testing.T) {
 	flags := Flags{MaxBody: 100, RequestTimeout: time.Minute}

@@ -81,6 +81,9 @@ func (g *gateway) serve(refuse dialect, h func(*call) *problem) http.HandlerFunc
 			if p.kind == overloaded {
 				w.Header().Set("Retry-After", "1")
 			}
+			if p.kind != slowBody {
+				c.discardBody()
+			}
 			refuse(c, p)
 		}
 	}
