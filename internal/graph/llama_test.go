@@ -16,6 +16,7 @@ import (
 	"github.com/stoker/stoker/internal/graph"
 	"github.com/stoker/stoker/internal/model"
 	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/internal/testenv/testhub"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -199,8 +200,9 @@ func TestLlamaRefusals(t *testing.T) {
 }
 
 func TestSmolLM2(t *testing.T) {
-	testenv.NeedRealModels(t)
-	m := must(model.Open(t.Context(), "HuggingFaceTB/SmolLM2-135M-Instruct", model.Options{Weights: true, CacheDir: testenv.Cache(t)}))
+	const id = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	testhub.Need(t, id)
+	m := must(model.Open(t.Context(), id, model.Options{Weights: true, CacheDir: testenv.Cache(t)}))
 	var rows []decode.Row
 	var want [][]int32
 	for _, answer := range llamaReference().Real {

@@ -32,6 +32,9 @@ var (
 
 	errUnreachable = errors.New("cannot reach the hub")
 	errNoRevision  = errors.New("no such revision")
+
+	// ErrNotServed is the hub's answer that it lacks a model or withholds it.
+	ErrNotServed = errors.New("the hub has no")
 )
 
 // api asks the hub about one model.
@@ -92,7 +95,7 @@ func (a *api) refusal(reply *http.Response) error {
 		if code == "" && a.revision != defaultRevision { // mirrors do not say which is missing
 			what += fmt.Sprintf(" with the revision %q", a.revision)
 		}
-		return fmt.Errorf("the hub has no %s, or it is private (%s); check the spelling, and for a private model %s", what, said, a.tokenAdvice())
+		return fmt.Errorf("%w %s, or it is private (%s); check the spelling, and for a private model %s", ErrNotServed, what, said, a.tokenAdvice())
 	}
 	return fmt.Errorf("the hub refused a request for %s (%s); see %s", a.id, said, a.page())
 }
@@ -161,7 +164,10 @@ func (a *api) list(ctx context.Context, commit string) (*tree, error) {
 			}
 		}
 		var err error
-		if address, err = a.getJSON(ctx, apiRetries, address, &page); err != nil {
+		if address, err = a.getJSON(ctx, apiRetries, address, &page); errors.Is(err, ErrNotServed) {
+			return nil, fmt.Errorf("%w file list for %s at %s, the commit that it names; a mirror (HF_ENDPOINT) may be out of step, "+
+				"so try later, or give another @commit or a folder", ErrNotServed, a.id, commit)
+		} else if err != nil {
 			return nil, err
 		}
 		for _, e := range page {

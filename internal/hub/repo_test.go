@@ -139,6 +139,7 @@ func TestErrorsNameTheirCure(t *testing.T) {
 		"no model":        {"org/typo", nil, []string{"no model org/typo", "private", "spelling", "HF_TOKEN"}},
 		"no revision":     {fakeID + "@v9", nil, []string{`no branch, tag or commit "v9"`}},
 		"mirror":          {fakeID + "@v9", refuse(404, ""), []string{`with the revision "v9"`}},
+		"stale mirror":    {fakeID, buckettest.Every(1, isTree, refuse(404, "")), []string{"no file list for org/model", "HF_ENDPOINT"}},
 		"unsafe revision": {fakeID + "@../../x", nil, []string{"is not a revision"}},
 		"gated":           {fakeID, buckettest.Every(1, isFile, refuse(401, "GatedRepo")), []string{"is gated", "accept its terms", "HF_TOKEN"}},
 		"masked":          {fakeID, listing(`"path": "w", "lfs": {"oid": "****"}`), []string{"is gated"}},

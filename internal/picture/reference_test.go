@@ -12,6 +12,7 @@ import (
 
 	"github.com/stoker/stoker/internal/hub"
 	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/internal/testenv/testhub"
 	"github.com/stoker/stoker/internal/tokenize"
 	"github.com/stoker/stoker/messages"
 )
@@ -72,7 +73,7 @@ type recorded struct {
 
 func (m *recorded) folder(t testing.TB) string {
 	if m.Tiny == "" {
-		testenv.NeedRealModels(t)
+		testhub.Need(t, m.Name)
 		repo := must(hub.Open(t.Context(), m.Name, hub.Options{}))
 		needed := slices.DeleteFunc(slices.Clone(repo.Files()), func(name string) bool {
 			return !slices.Contains(Files, name) && !slices.Contains(tokenize.Files, name)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stoker/stoker/internal/batch"
 	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/internal/testenv/testhub"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -40,6 +41,7 @@ func TestRealModelsGenerateTheReferenceText(t *testing.T) {
 	for _, c := range recordedCases(t, "generate-real") {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Parallel()
+			testhub.Need(t, c.Model)
 			c.compareGenerated(t)
 		})
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stoker/stoker/internal/hub"
 	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/internal/testenv/testhub"
 	"github.com/stoker/stoker/internal/tokenize"
 )
 
@@ -21,7 +22,9 @@ func TestHubModelsMatchReference(t *testing.T) {
 		name := strings.TrimSuffix(filepath.Base(file), ".json")
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			repo, err := hub.Open(t.Context(), strings.Replace(name, "--", "/", 1), hub.Options{})
+			id := strings.Replace(name, "--", "/", 1)
+			testhub.Need(t, id)
+			repo, err := hub.Open(t.Context(), id, hub.Options{})
 			if err != nil {
 				t.Fatal(err)
 			}
