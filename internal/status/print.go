@@ -18,7 +18,7 @@ func (f Fleet) Print(out io.Writer) error {
 		if services := slices.Concat(m.Preprocessors, m.Workers); len(services) > 0 {
 			fmt.Fprintln(w, "  ROLE\tID\tHOST\tDEVICE\tROWS\tROWS/S\tBUSY")
 			for _, s := range services {
-				fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%d\t%.0f\t%.0f%%\n", s.Role, s.ID, s.Host, s.Device, s.Rows, s.RowsPerSecond, 100*s.BusyShare)
+				fmt.Fprintf(w, "  %s\t%s\t%s\t%s\t%d\t%s\t%.0f%%\n", s.Role, s.ID, s.Host, s.Device, s.Rows, rate(s.RowsPerSecond), 100*s.BusyShare)
 			}
 			fmt.Fprintln(w)
 		}
@@ -29,7 +29,7 @@ func (f Fleet) Print(out io.Writer) error {
 				if j.Progress > 0 {
 					done = fmt.Sprintf("%.0f%%", 100*j.Progress)
 				}
-				fmt.Fprintf(w, "  %s\t%s\t%d\t%.0f\t%s\t%q\n", j.ID, j.Host, j.Rows, j.RowsPerSecond, done, j.Label)
+				fmt.Fprintf(w, "  %s\t%s\t%d\t%s\t%s\t%q\n", j.ID, j.Host, j.Rows, rate(j.RowsPerSecond), done, j.Label)
 			}
 			fmt.Fprintln(w)
 		}
@@ -39,4 +39,12 @@ func (f Fleet) Print(out io.Writer) error {
 		fmt.Fprintln(w, "warning:", warning)
 	}
 	return w.Flush()
+}
+
+// rate keeps the digits of a slow service, which would otherwise look stopped.
+func rate(rowsPerSecond float64) string {
+	if rowsPerSecond < 10 {
+		return fmt.Sprintf("%.2g", rowsPerSecond)
+	}
+	return fmt.Sprintf("%.0f", rowsPerSecond)
 }

@@ -28,3 +28,11 @@ func TestWarnings(t *testing.T) {
 		}
 	}
 }
+
+func TestASlowWorkerDoesNotLookStopped(t *testing.T) {
+	var out strings.Builder
+	err := Fleet{Models: []Model{{Workers: []messages.Presence{{RowsPerSecond: 0.065}, {RowsPerSecond: 1234.4}}}}}.Print(&out)
+	if err != nil || !strings.Contains(out.String(), " 0.065 ") || !strings.Contains(out.String(), " 1234 ") {
+		t.Fatal(out.String(), err)
+	}
+}
