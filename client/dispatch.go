@@ -16,7 +16,11 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
-const checkInterval = 500 * time.Millisecond
+const (
+	checkInterval = 500 * time.Millisecond
+	// sortedBytes of short rows, sorted together, leave a slice almost no padding.
+	sortedBytes = 64 << 10
+)
 
 // dispatcher publishes a run's chunks, and looks after the run when no results come. One goroutine
 // does both, so nothing is in flight while it decides that rows were lost.
@@ -29,8 +33,8 @@ type dispatcher struct {
 	arrived [2]int64
 	// returned is the number of rows that had been returned at the last check.
 	returned int64
-	// chunkRows is the size of the last chunk.
-	chunkRows int
+	// chunkRows and chunkBytes are the size of the last chunk.
+	chunkRows, chunkBytes int
 
 	waitingFor string
 	saidAt     time.Time
@@ -91,13 +95,15 @@ func (d *dispatcher) sendChunk(ctx context.Context) (sent bool, err error) {
 	share, wantedRows := max(2*preprocessors, min(threads+preprocessors, recentRows/max(d.chunkRows, textChunks.usual))), recentRows/preprocessors
 	if d.config.Parts.Image {
 		share, wantedRows = threads+preprocessors, recentRows/threads
+	} else if len(present) > 0 && present[0].Task != "generate" {
+		// A chunk's rows are returned together, and a generator would take minutes over so many.
+		wantedRows = max(wantedRows, d.chunkRows*sortedBytes/max(d.chunkBytes, 1))
 	}
 	if queued, err := d.queues[0].Backlog(ctx, d.id); err != nil || queued.Messages >= share {
 		return false, nil // check deals with a broker that does not answer
 	}
 	chunk := d.emptyChunk()
 	d.ledger.takeChunk(chunk, wantedRows)
-	d.chunkRows = len(chunk.Rows)
 	if len(chunk.Rows) == 0 {
 		return true, nil
 	}
@@ -109,6 +115,7 @@ func (d *dispatcher) publish(ctx context.Context, chunk *messages.Chunk) error {
 	if err != nil {
 		return err
 	}
+	d.chunkRows, d.chunkBytes = len(chunk.Rows), len(data)
 	return d.queues[0].Publish(ctx, d.id, jetstream.Message{ID: jetstream.RowsID(chunk.Rows), Data: data})
 }
 

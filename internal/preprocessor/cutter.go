@@ -20,8 +20,9 @@ type cutter struct {
 	fingerprint string
 	// budget is the most positions in a batch, and limit the most bytes in a message of several rows.
 	budget, limit int
-	// shares is the fewest batches to make of that many rows.
-	shares func(rows int) int
+	// shares is the fewest batches to make of that many rows. plainTokens leaves out the rows that
+	// generate or have images, since those gain from a large batch on any device.
+	shares func(rows, plainTokens int) int
 
 	// The rest say what has been made so far.
 	prepared, batches, bytes int
@@ -38,7 +39,7 @@ func (c *cutter) next(ctx context.Context) (encoded []jetstream.Message, err err
 	left := len(header.Rows) - c.prepared
 	header.Rows = make([]int64, 0, left)
 	rows := make([]batch.Row, 0, left)
-	var positions, bytes int
+	var positions, plainTokens, bytes int
 	for ; c.prepared < len(c.chunk.Rows) && bytes < maxPreparedBytes; c.prepared++ {
 		if c.chunk.Parts.Image && ctx.Err() != nil {
 			return nil, ctx.Err()
@@ -51,9 +52,12 @@ func (c *cutter) next(ctx context.Context) (encoded []jetstream.Message, err err
 		}
 		size := row.Size()
 		header.Rows, rows, positions, bytes = append(header.Rows, number), append(rows, row), positions+size.Positions(), bytes+size.Bytes
+		if row.Load == 0 {
+			plainTokens += size.Tokens
+		}
 	}
 	budget := c.budget
-	if shares := c.shares(len(rows)); shares > 1 {
+	if shares := c.shares(len(rows), plainTokens); shares > 1 {
 		budget = min(budget, positions/shares+1)
 	}
 	for _, b := range batch.Cut(header, rows, budget) {

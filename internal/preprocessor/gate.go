@@ -3,7 +3,6 @@ package preprocessor
 import (
 	"cmp"
 	"context"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -86,25 +85,7 @@ func (g *gate) observe(batches, bytes int) {
 }
 
 // shares is the fewest batches to cut some rows into.
-func (g *gate) shares(rows int) int {
-	return shares(g.roster.Present(messages.WorkerRole, g.model), int(g.depth.Load()), rows)
-}
-
-// shares is above one while several replicas are short of work, and the rows would keep one of them
-// for seconds or none has shown its rate. Otherwise a small slow job would go to one replica whole.
-func shares(replicas []messages.Presence, depth, rows int) int {
-	if len(replicas) < 2 {
-		return 1
-	}
-	wanted := 2*len(replicas) - depth
-	var fastest float64
-	for _, replica := range replicas {
-		if replica.RowsPerSecond > 0 {
-			fastest = max(fastest, replica.RowsPerSecond/max(replica.BusyShare, 0.01))
-		}
-	}
-	if fastest > 0 {
-		wanted = min(wanted, int(math.Ceil(float64(rows)/fastest)))
-	}
-	return max(wanted, 1)
+func (g *gate) shares(rows, plainTokens int) int {
+	replicas := g.roster.Present(messages.WorkerRole, g.model)
+	return max(sharesForIdle(replicas, int(g.depth.Load()), rows), sharesForCPUs(replicas, rows, plainTokens))
 }

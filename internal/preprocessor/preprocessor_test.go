@@ -41,14 +41,33 @@ func TestRowsAreSharedOutOnlyAmongIdleSlowReplicas(t *testing.T) {
 		return slices.Repeat([]messages.Presence{{RowsPerSecond: rate, BusyShare: busy}}, n)
 	}
 	for name, c := range map[string]struct{ got, want int }{
-		"one replica":              {shares(replicas(1, 0, 0), 0, 100), 1},
-		"an idle fleet":            {shares(replicas(4, 0, 0), 0, 100), 8},
-		"a fleet with a queue":     {shares(replicas(4, 1, 1), 32, 100), 1},
-		"slow and short of work":   {shares(replicas(4, 1, 1), 3, 100), 5},
-		"fast, and mostly waiting": {shares(replicas(4, 1000, 0.1), 0, 8192), 1},
+		"one replica":              {sharesForIdle(replicas(1, 0, 0), 0, 100), 1},
+		"an idle fleet":            {sharesForIdle(replicas(4, 0, 0), 0, 100), 8},
+		"a fleet with a queue":     {sharesForIdle(replicas(4, 1, 1), 32, 100), 1},
+		"slow and short of work":   {sharesForIdle(replicas(4, 1, 1), 3, 100), 5},
+		"fast, and mostly waiting": {sharesForIdle(replicas(4, 1000, 0.1), 0, 8192), 1},
 	} {
 		if c.got != c.want {
 			t.Errorf("%s: %d, want %d", name, c.got, c.want)
+		}
+	}
+}
+
+func TestBatchesShrinkOnlyForCPUsThatWouldTakeLong(t *testing.T) {
+	cpu, gpu := messages.Presence{Device: "cpu", Threads: 2}, messages.Presence{Device: "cuda:0", Threads: 2}
+	fast := messages.Presence{Device: "cpu", Threads: 2, RowsPerSecond: 2000, BusyShare: 1}
+	for name, c := range map[string]struct {
+		replicas     []messages.Presence
+		tokens, want int
+	}{
+		"a fleet at zero":     {nil, 16384, 1},
+		"two cores":           {[]messages.Presence{cpu}, 16384, 8},
+		"a GPU among them":    {[]messages.Presence{cpu, gpu}, 16384, 1},
+		"a fast model":        {[]messages.Presence{fast}, 16384, 2},
+		"no plain text in it": {[]messages.Presence{cpu}, 0, 1},
+	} {
+		if got := sharesForCPUs(c.replicas, 1000, c.tokens); got != c.want {
+			t.Errorf("%s: %d, want %d", name, got, c.want)
 		}
 	}
 }
@@ -85,7 +104,7 @@ func aTokenForEachByte(s batch.Source) (batch.Row, error) {
 	return batch.Row{Sequences: []batch.Sequence{{Name: "ids", Windows: [][]int32{make([]int32, len(s.Text))}}}}, nil
 }
 
-func whole(int) int { return 1 }
+func whole(int, int) int { return 1 }
 
 func TestBadRowsFailAloneAndLargeBatchesAreSplit(t *testing.T) {
 	long, c := strings.Repeat("x", 100), &cutter{prepare: aTokenForEachByte, limit: 1000, shares: whole}
@@ -95,7 +114,7 @@ func TestBadRowsFailAloneAndLargeBatchesAreSplit(t *testing.T) {
 }
 
 func TestAChunkIsCutIntoItsShares(t *testing.T) {
-	c := &cutter{prepare: aTokenForEachByte, limit: 1 << 20, shares: func(int) int { return 3 }}
+	c := &cutter{prepare: aTokenForEachByte, limit: 1 << 20, shares: func(int, int) int { return 3 }}
 	if got := fmt.Sprint(cutAll(t, c, "ab", "ab", "ab", "ab", "ab", "ab")); got != "[[[0 1] [2 3] [4 5]]]" {
 		t.Fatal(got)
 	}
