@@ -2,16 +2,15 @@ package client
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -35,7 +34,7 @@ func NewJobs(conn *nats.Conn, replicas int) (*Jobs, error) {
 // A job with an "id" that is known is not run again, and is an error if it differs from the first, or if
 // that is done and a server finds its output gone.
 func (j *Jobs) Publish(ctx context.Context, job messages.Job) (id string, err error) {
-	named := messages.Job{"id": strings.ToLower(rand.Text()[:12])}
+	named := messages.Job{"id": newID()}
 	maps.Copy(named, job)
 	id, _ = named["id"].(string)
 	if err := jetstream.CheckName(id); err != nil {
@@ -94,10 +93,8 @@ func (j *Jobs) Wait(ctx context.Context, id string) (*messages.JobStatus, error)
 		if err != nil || status.State.Ended() {
 			return status, err
 		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond):
+		if err := backoff.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return nil, err
 		}
 	}
 }

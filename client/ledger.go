@@ -339,6 +339,13 @@ func (l *ledger) returned() int64 {
 	return l.head
 }
 
+// arrivals counts the rows whose results have come in.
+func (l *ledger) arrivals() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.arrived
+}
+
 func (l *ledger) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -20,10 +21,8 @@ const (
 func (d *dispatcher) watchLimits(ctx context.Context) error {
 	for wait, suspected := firstLook, false; ; {
 		before := d.ledger.arrivals()
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(wait):
+		if err := backoff.Sleep(ctx, wait); err != nil {
+			return err
 		}
 		if d.ledger.arrivals() != before {
 			wait, suspected = firstLook, false

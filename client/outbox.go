@@ -127,10 +127,3 @@ func (l *ledger) requeue(below int64) (lost int) {
 	wake(l.room)
 	return lost
 }
-
-// arrivals counts the rows whose results have come in.
-func (l *ledger) arrivals() int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.arrived
-}

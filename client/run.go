@@ -146,7 +146,7 @@ func Start(ctx context.Context, conn *nats.Conn, config Config) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Run{id: strings.ToLower(rand.Text()[:12]), config: config, bus: bus}
+	r := &Run{id: newID(), config: config, bus: bus}
 	d := newDispatcher(r)
 	if r.ledger, err = newLedger(config, d.roomForText()); err != nil {
 		return nil, err
@@ -178,6 +178,9 @@ func Start(ctx context.Context, conn *nats.Conn, config Config) (*Run, error) {
 	r.loops.Go(func() { r.fail(bus.Results(r.id).Consume(r.ctx, jetstream.Consumer{Slots: 2, Handle: r.receive})) })
 	return r, nil
 }
+
+// newID names a run or a job.
+func newID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // ID is the run's id on the bus.
 func (r *Run) ID() string { return r.id }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
+
+	"github.com/stoker/stoker/internal/fleet/backoff"
 )
 
 var credentialsInURL = regexp.MustCompile(`[^/,]*@`)
@@ -79,7 +81,7 @@ func Connect(ctx context.Context, url string, log *zap.Logger, options ...nats.O
 		if attempt%120 == 0 {
 			log.Warn(noBroker.Error() + "; trying again")
 		}
-		if sleep(ctx, 250*time.Millisecond) != nil {
+		if backoff.Sleep(ctx, 250*time.Millisecond) != nil {
 			return nil, noBroker
 		}
 	}

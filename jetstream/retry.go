@@ -9,6 +9,8 @@ import (
 	"github.com/nats-io/nats.go"
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
+
+	"github.com/stoker/stoker/internal/fleet/backoff"
 )
 
 // retry repeats attempt until it succeeds, ctx ends, or it fails in a way that waiting cannot mend.
@@ -57,7 +59,7 @@ func (b *Bus) keepTrying(ctx context.Context, what string, outwait bool, attempt
 		if time.Since(started) > requestTimeout {
 			b.warn(what, err)
 		}
-		if err := sleep(ctx, retryPause); err != nil {
+		if err := backoff.Sleep(ctx, retryPause); err != nil {
 			return err
 		}
 	}
@@ -104,14 +106,5 @@ func (b *Bus) warn(what string, err error) {
 	if time.Since(b.lastWarned) > 10*time.Second {
 		b.lastWarned = time.Now()
 		b.log.Warn("cannot "+what+" yet; trying again", zap.Error(err))
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -131,16 +131,5 @@ func (b *Bus) sweepWork(ctx context.Context) error {
 	return err
 }
 
-func (b *Bus) bucket(ctx context.Context, s size, config natsjs.KeyValueConfig) (natsjs.KeyValue, error) {
-	bucket, err := b.js.KeyValue(ctx, config.Bucket)
-	if errors.Is(err, natsjs.ErrBucketNotFound) {
-		return create(ctx, b, s, config.Storage, func(maxBytes int64) (natsjs.KeyValue, error) {
-			config.Replicas, config.MaxBytes = b.config.Replicas, maxBytes
-			return b.js.CreateKeyValue(ctx, config)
-		})
-	}
-	return bucket, err
-}
-
 // SweepInterval is how often a service should call Sweep.
 func (b *Bus) SweepInterval() time.Duration { return b.config.AbandonAfter / 10 }

@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/term"
 
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/internal/fleet/cli"
 	"github.com/stoker/stoker/internal/fleet/producer"
 	"github.com/stoker/stoker/internal/fleet/status"
@@ -55,10 +56,8 @@ func (c *statusCommand) Run(p *cli.Program) error {
 		if !c.Watch {
 			return err
 		}
-		select {
-		case <-p.Context.Done():
+		if backoff.Sleep(p.Context, time.Second) != nil {
 			return nil
-		case <-time.After(time.Second):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/stoker/stoker/internal/compute/task"
 	"github.com/stoker/stoker/internal/fleet/cli"
 	"github.com/stoker/stoker/internal/model/config"
@@ -88,13 +90,4 @@ func memoryOf(m *config.Model, stored int64, generates bool) string {
 	return text
 }
 
-func byteCount(n int64) string {
-	switch size := float64(n); {
-	case size >= 1e9:
-		return fmt.Sprintf("%.1f GB", size/1e9)
-	case size >= 1e6:
-		return fmt.Sprintf("%.0f MB", size/1e6)
-	default:
-		return fmt.Sprintf("%.0f kB", size/1e3)
-	}
-}
+func byteCount(n int64) string { return humanize.Bytes(uint64(n)) }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,7 +41,7 @@ const fewFlags = 20
 
 // printHelp puts the examples, which are in a program's description or a command's Help method, before all else.
 func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
-	program, node := parsed.Model.Name, cmp.Or(parsed.Selected(), parsed.Model.Node)
+	program, node := parsed.Model.Name, commandOf(parsed)
 	fmt.Fprintf(parsed.Stdout, "%s\n\n", strings.TrimSpace(node.Help+"\n\n"+node.Detail))
 	node.Help, node.Detail = "", ""
 	if node != parsed.Model.Node {

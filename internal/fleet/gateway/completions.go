@@ -1,9 +1,7 @@
 package gateway
 
 import (
-	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -12,28 +10,6 @@ import (
 	"github.com/stoker/stoker/internal/fleet/openai"
 	"github.com/stoker/stoker/messages"
 )
-
-// readOpenAI reads the body of one of OpenAI's routes, and finds who is to answer it.
-func (c *call) readOpenAI(route openai.Route) (*openai.Call, messages.Presence, *problem) {
-	asked, err := openai.Read(route, c.body, messages.Options{})
-	if err != nil {
-		return nil, messages.Presence{}, badBody(err)
-	}
-	asked.ID, asked.Created = rand.Text(), time.Now().Unix()
-	worker, p := c.find(asked.Request.Model, route.Task())
-	return asked, worker, p
-}
-
-func badBody(err error) *problem {
-	p := invalid.because("%v", err)
-	if errors.Is(err, openai.ErrTokenIDs) {
-		p.kind = malformed
-	}
-	if fault, ok := errors.AsType[*openai.KeyError](err); ok {
-		p.in(fmt.Sprintf("%.80s", fault.Key))
-	}
-	return p
-}
 
 func complete(route openai.Route) handler {
 	return func(c *call) (any, *problem) {

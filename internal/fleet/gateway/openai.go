@@ -1,6 +1,11 @@
 package gateway
 
 import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
 	"github.com/stoker/stoker/internal/fleet/openai"
 	"github.com/stoker/stoker/messages"
 )
@@ -10,6 +15,10 @@ func embeddings(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
+	return c.answerEmbeddings(asked, worker)
+}
+
+func (c *call) answerEmbeddings(asked *openai.Call, worker messages.Presence) (any, *problem) {
 	reply, p := c.askAll(worker, asked.Request, messages.TensorColumn)
 	if p != nil {
 		return nil, p
@@ -44,4 +53,26 @@ func modelObject(worker messages.Presence) object {
 		"id": worker.Name, "object": "model", "created": 0, "owned_by": "stoker",
 		"source": worker.Model, "task": worker.Task, "images": worker.Images,
 	}
+}
+
+// readOpenAI reads the body of one of OpenAI's routes, and finds who is to answer it.
+func (c *call) readOpenAI(route openai.Route) (*openai.Call, messages.Presence, *problem) {
+	asked, err := openai.Read(route, c.body, messages.Options{})
+	if err != nil {
+		return nil, messages.Presence{}, badBody(err)
+	}
+	asked.ID, asked.Created = rand.Text(), time.Now().Unix()
+	worker, p := c.find(asked.Request.Model, route.Task())
+	return asked, worker, p
+}
+
+func badBody(err error) *problem {
+	p := invalid.because("%v", err)
+	if errors.Is(err, openai.ErrTokenIDs) {
+		p.kind = malformed
+	}
+	if fault, ok := errors.AsType[*openai.KeyError](err); ok {
+		p.in(fmt.Sprintf("%.80s", fault.Key))
+	}
+	return p
 }

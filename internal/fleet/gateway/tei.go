@@ -190,11 +190,7 @@ func teiEmbeddings(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
-	reply, p := c.askAll(worker, asked.Request, messages.TensorColumn)
-	if p != nil {
-		return nil, p
-	}
-	return asked.Response(reply), nil
+	return c.answerEmbeddings(asked, worker)
 }
 
 func tokenize(c *call) (any, *problem) {

@@ -15,6 +15,7 @@ import (
 	"github.com/stoker/stoker/internal/compute/batch"
 	"github.com/stoker/stoker/internal/compute/schedule"
 	"github.com/stoker/stoker/internal/data/option"
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/internal/fleet/openai"
 	"github.com/stoker/stoker/internal/fleet/service"
 	"github.com/stoker/stoker/jetstream"
@@ -159,10 +160,8 @@ func (w *Worker) compute(ctx context.Context, b *messages.Batch, pull func(), an
 	defer stop(nil)
 	go func() {
 		for !w.Bus.RunGone(ctx, b.Run) {
-			select {
-			case <-ctx.Done():
+			if backoff.Sleep(ctx, 250*time.Millisecond) != nil {
 				return
-			case <-time.After(250 * time.Millisecond):
 			}
 		}
 		stop(jetstream.ErrRunGone)

@@ -34,8 +34,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type watched struct {
 	gpuworker.Executor
 	endless atomic.Bool
-	// held counts the rows in its runners, and steps their steps.
-	held, steps atomic.Int64
+	// held counts the rows in its runners.
+	held atomic.Int64
 }
 
 type watchedRunner struct {
@@ -60,7 +60,7 @@ func (w watchedRunner) Drop(row *schedule.Row) {
 
 // Step takes no notice of a context, so that only the scheduler can end it.
 func (w watchedRunner) Step(ctx context.Context) ([]schedule.Done, error) {
-	if w.steps.Add(1); w.endless.Load() {
+	if w.endless.Load() {
 		time.Sleep(time.Millisecond)
 		return nil, nil
 	}

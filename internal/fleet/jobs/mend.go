@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
@@ -29,10 +30,8 @@ func (s *Server) mend(ctx context.Context) {
 		older = slices.DeleteFunc(older, func(status *messages.JobStatus) bool {
 			return status.State.Ended() || s.mendJob(ctx, status)
 		})
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, mendInterval) != nil {
 			return
-		case <-time.After(mendInterval):
 		}
 	}
 }

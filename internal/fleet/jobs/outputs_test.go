@@ -38,7 +38,7 @@ func (f *fleet) halfDone(keys string) (resume func()) {
 
 func TestAJobsShardsNeverMixTwoModels(t *testing.T) {
 	for name, c := range map[string]struct {
-		// unnoted is what a released server leaves, which knows of no fingerprint.
+		// unnoted is what the first release's server leaves, which knows of no fingerprint.
 		unnoted      bool
 		keys, reason string
 		files        int

@@ -3,8 +3,8 @@ package jobs
 import (
 	"context"
 	"sync"
-	"time"
 
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -51,12 +51,7 @@ func (r *reports) has(shard *shardRun) bool {
 }
 
 func (s *Server) reportAll(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(reportInterval):
-		}
+	for backoff.Sleep(ctx, reportInterval) == nil {
 		var updates sync.WaitGroup
 		for _, shards := range s.reports.byJob() {
 			updates.Go(func() { s.reportJob(ctx, shards) })

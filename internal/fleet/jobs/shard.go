@@ -13,6 +13,7 @@ import (
 
 	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/data/option"
+	"github.com/stoker/stoker/internal/fleet/backoff"
 	"github.com/stoker/stoker/internal/fleet/journal"
 	"github.com/stoker/stoker/internal/fleet/producer"
 	"github.com/stoker/stoker/jetstream"
@@ -107,10 +108,8 @@ func (r *shardRun) run(ctx context.Context) (producer.Summary, error) {
 			return summary, err
 		}
 		r.look.Store(new(func() messages.ShardStatus { return messages.ShardStatus{Waiting: err.Error()} }))
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, reportInterval) != nil {
 			return summary, ctx.Err()
-		case <-time.After(reportInterval):
 		}
 	}
 }

@@ -39,10 +39,8 @@ func (g *gate) wait(ctx context.Context, held func() int) {
 		if g.depth.Store(int64(depth.Total())); err != nil || g.isOpen(depth, coming) {
 			return
 		}
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, backoff.Poll(time.Since(since))) != nil {
 			return
-		case <-time.After(backoff.Poll(time.Since(since))):
 		}
 	}
 }

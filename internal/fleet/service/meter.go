@@ -32,7 +32,7 @@ func (m *Monitor) NewMeter(labels prometheus.Labels, cores int) *Meter {
 	meter := &Meter{cores: cores, started: time.Now()}
 	m.Counter("rows_total", "Rows finished, failed ones included.", labels, count(&meter.rows))
 	m.Counter("row_errors_total", "Rows that failed.", labels, count(&meter.rowErrors))
-	m.Counter("messages_total", "Chunks or batches finished.", labels, count(&meter.messages))
+	m.Counter("messages_total", "Chunks, batches or requests finished.", labels, count(&meter.messages))
 	m.Counter("tokens_total", "Tokens, without padding.", labels, count(&meter.tokens))
 	m.Counter("padding_tokens_total", "Padding, in batches as published or in slices as run.", labels, count(&meter.padding))
 	m.Counter("compute_seconds_total", "Time spent computing, as a share of the whole device.", labels,

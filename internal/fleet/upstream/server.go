@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/stoker/stoker/internal/compute/device"
+	"github.com/stoker/stoker/internal/fleet/backoff"
 )
 
 // KeyVariable holds the server's key. It has no flag, which any user of the machine could read.
@@ -92,10 +93,8 @@ func (s *server) exchange(ctx context.Context, path string, body []byte, read fu
 	defer stop(nil)
 	go func() {
 		for wait := s.Patience; wait > 0; wait = s.Patience - time.Since(time.Unix(0, s.heard.Load())) {
-			select {
-			case <-ctx.Done():
+			if backoff.Sleep(ctx, wait) != nil {
 				return
-			case <-time.After(wait):
 			}
 		}
 		stop(fmt.Errorf("it answered nothing for %s (--slice-timeout)", s.Patience))
@@ -176,9 +175,8 @@ func (s *server) awaitWell(ctx context.Context) error {
 		}
 		busy, _ := errors.AsType[busyError](err)
 		pause = longer(pause)
-		select {
-		case <-ctx.Done():
-		case <-time.After(max(pause, busy.retryAfter)):
+		if backoff.Sleep(ctx, max(pause, busy.retryAfter)) != nil {
+			return ctx.Err()
 		}
 	}
 	if !warned.IsZero() {

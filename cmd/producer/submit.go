@@ -2,21 +2,63 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
-
-	"github.com/nats-io/nats.go"
+	"time"
 
 	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/data/bucket"
 	"github.com/stoker/stoker/internal/fleet/cli"
+	"github.com/stoker/stoker/internal/fleet/producer"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
+
+type submitCommand struct {
+	producer.Flags
+	cli.ModelName
+	cli.NATS
+	cli.Streams
+	Detach         bool          `group:"Published jobs" help:"Publish the job for producer serve to run, and print its id."`
+	ID             string        `name:"id" group:"Published jobs" placeholder:"ID" help:"With --detach, the job's id: one that is published twice runs once."`
+	ConnectTimeout time.Duration `group:"Broker" default:"30s" placeholder:"DURATION" help:"How long to try the first connection; 0 is for ever (default: 30s)."`
+}
+
+func (c *submitCommand) Help() string {
+	return `Examples:
+
+  # Embed the column "text", on the workers that have this model
+  producer submit reviews.csv -o embeddings.parquet -m sentence-transformers/all-MiniLM-L6-v2
+
+  # Write a file for each one in a bucket, through a broker on another machine
+  producer submit 'gs://bucket/in/*.csv.gz' -o gs://bucket/out/ -m my-model --nats nats://broker:4222
+
+  # Leave the job to "producer serve", and print its id
+  producer submit /data/reviews.csv -o /data/labels.csv -m my-model --detach`
+}
+
+func (c *submitCommand) Run(p *cli.Program) error {
+	if c.Detach {
+		return c.detach(p)
+	}
+	if c.ID != "" {
+		return cli.Usage(errors.New("--id names a published job: add --detach"))
+	}
+	job, err := p.NewJob(c.Flags, &c.ModelName, c.Streams)
+	if err != nil {
+		return err
+	}
+	job.LimitMemory = true
+	conn, err := c.Connect(p, "producer", c.ConnectTimeout)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return p.RunJob(p.Context, conn, job)
+}
 
 // detach publishes the job. It looks at no input or output, since only a server has to be able to reach them.
 func (c *submitCommand) detach(p *cli.Program) error {
@@ -77,32 +119,4 @@ func (c *submitCommand) published() (job messages.Job, err error) {
 		job["id"] = c.ID
 	}
 	return job, nil
-}
-
-// cancelPublished takes a published job's id, or that of one of its runs, which alone would only
-// be started again. It reports whether it found one.
-func cancelPublished(ctx context.Context, conn *nats.Conn, id string) (bool, error) {
-	bus, err := jetstream.New(conn, jetstream.Config{})
-	if err != nil {
-		return false, err
-	}
-	published, err := bus.Jobs(ctx)
-	for _, job := range published {
-		found := job.ID == id
-		for _, shard := range job.Active {
-			found = found || (shard.Run == id && id != "")
-		}
-		if !found {
-			continue
-		}
-		jobs, err := client.NewJobs(conn, 0)
-		if err == nil {
-			job, err = jobs.Cancel(ctx, job.ID)
-		}
-		if err == nil && job.State != messages.Cancelled {
-			err = fmt.Errorf("job %s has ended already: its state is %s", job.ID, job.State)
-		}
-		return true, err
-	}
-	return false, err
 }
