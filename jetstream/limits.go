@@ -56,7 +56,8 @@ func asLimit(err error) error {
 	return fmt.Errorf("%w: %s (code %d); %s", ErrLimit, refusal.Description, refusal.ErrorCode, cure)
 }
 
-// says reads a refusal's description, for the causes that share a code with others.
+// says reads a refusal's description, for the causes that share a code with others and have no type in the client library.
+// A test holds the phrases to the server's.
 func says(err error, phrases ...string) bool {
 	var refusal *natsjs.APIError
 	return errors.As(err, &refusal) && slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(refusal.Description, phrase) })

@@ -42,7 +42,7 @@ func (b *Bus) UpdateJob(ctx context.Context, id string, initial *messages.JobSta
 			if errors.Is(err, ErrNoSuchJob) || errors.Is(err, messages.ErrMalformed) || errors.Is(err, messages.ErrNewerVersion) {
 				final, err = err, nil
 			}
-			if !errors.Is(err, natsjs.ErrKeyExists) {
+			if !errors.Is(err, natsjs.ErrKeyExists) && !errors.Is(err, natsjs.ErrKeyRevisionMismatch) {
 				return b.whyUnanswered(ctx, bucketStream+JobsBucket, true, err)
 			}
 		}

@@ -3,6 +3,7 @@ package messages
 import (
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"time"
 )
 
@@ -11,6 +12,20 @@ const maxJobBytes = 128 << 10
 // Job is a published job: "model", "input", "output", optionally "id", and any other flag of
 // `producer submit` under its name with underscores, such as "max_length".
 type Job map[string]any
+
+// UnmarshalJSON gives each number as a float64, except a whole one that this would round, such as a large seed. That is an int64.
+func (j *Job) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, (*map[string]any)(j))
+	var written map[string]json.RawMessage
+	_ = json.Unmarshal(data, &written) // it fails only if the above did
+	for key, text := range written {
+		const exact = 1 << 53
+		if n, err := strconv.ParseInt(string(text), 10, 64); err == nil && (n > exact || n < -exact) {
+			(*j)[key] = n
+		}
+	}
+	return err
+}
 
 // DecodeJob reads untrusted bytes in either format. It checks no key but the version. With an error
 // it still returns the keys that it could read, so that the job can fail under its id.

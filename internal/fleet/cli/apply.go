@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"reflect"
 	"slices"
 	"strconv"
@@ -12,8 +13,8 @@ import (
 )
 
 // apply stands in for kong's Parse, as run does for its Run. Those look methods up by name, and a program that can do so
-// is linked with every exported method of its libraries: a quarter more in size. The grammars here need only the hooks
-// Validate and AfterApply, and of kong's checks only enum and required.
+// is linked with every exported method of its libraries: a quarter more in size. It calls only the hooks Validate and
+// AfterApply that take a context, and does not check the tag `and`. A test refuses a grammar that needs more.
 func apply(parser *kong.Kong, args []string) (*kong.Context, error) {
 	parsed, err := kong.Trace(parser, args)
 	if err != nil {
@@ -32,23 +33,22 @@ func apply(parser *kong.Kong, args []string) (*kong.Context, error) {
 		return nil, err
 	}
 
-	command := commandOf(parsed)
 	if err := checkEnums(parsed); err != nil {
 		return nil, err
 	}
 	// Without the argument, kong's own Context.Validate would fit, and be linked.
-	for _, part := range partsOf[interface{ Validate(*kong.Context) error }](command.Target) {
+	for name, part := range hooks[interface{ Validate(*kong.Context) error }](parsed) {
 		if err := part.Validate(parsed); err != nil {
-			if command.Parent != nil {
-				err = fmt.Errorf("%s: %w", command.Path(), err)
+			if name != "" {
+				err = fmt.Errorf("%s: %w", name, err)
 			}
 			return nil, err
 		}
 	}
-	if err := checkRequired(parsed); err != nil {
+	if err := cmp.Or(checkRequired(parsed), checkRivals(parsed)); err != nil {
 		return nil, err
 	}
-	for _, part := range partsOf[interface{ AfterApply(*kong.Context) error }](command.Target) {
+	for _, part := range hooks[interface{ AfterApply(*kong.Context) error }](parsed) {
 		if err := part.AfterApply(parsed); err != nil {
 			return nil, err
 		}
@@ -80,16 +80,41 @@ func answerFlags(parsed *kong.Context) error {
 	return nil
 }
 
-// partsOf gives a command and the structs that it embeds, those that are a T.
-func partsOf[T any](command reflect.Value) (parts []T) {
-	if command = reflect.Indirect(command); command.Kind() != reflect.Struct {
-		return nil
+// hooks gives whatever is a T in the program, and in the command, flags and arguments that were given, with its name for errors.
+func hooks[T any](parsed *kong.Context) iter.Seq2[string, T] {
+	return func(yield func(string, T) bool) {
+		for _, step := range parsed.Path {
+			var name string
+			var target reflect.Value
+			switch {
+			case step.Flag != nil:
+				name, target = step.Flag.ShortSummary(), step.Flag.Target
+			case step.Positional != nil:
+				name, target = step.Positional.ShortSummary(), step.Positional.Target
+			default:
+				name, target = step.Node().Path(), step.Node().Target
+			}
+			for _, part := range partsOf[T](target) {
+				if !yield(name, part) {
+					return
+				}
+			}
+		}
 	}
-	if part, ok := command.Addr().Interface().(T); ok {
-		parts = append(parts, part)
+}
+
+// partsOf gives a value and the structs that it embeds, those that are a T.
+func partsOf[T any](whole reflect.Value) (parts []T) {
+	if whole = reflect.Indirect(whole); whole.CanAddr() && whole.CanInterface() {
+		if part, ok := whole.Addr().Interface().(T); ok {
+			parts = append(parts, part)
+		}
 	}
-	for field, value := range command.Fields() {
-		if _, embedded := field.Tag.Lookup("embed"); field.IsExported() && (embedded || field.Anonymous) {
+	if whole.Kind() != reflect.Struct {
+		return parts
+	}
+	for field, value := range whole.Fields() {
+		if _, embedded := field.Tag.Lookup("embed"); embedded || field.Anonymous {
 			parts = append(parts, partsOf[T](value)...)
 		}
 	}
@@ -97,12 +122,16 @@ func partsOf[T any](command reflect.Value) (parts []T) {
 }
 
 func checkEnums(parsed *kong.Context) error {
+	values := slices.Clone(commandOf(parsed).Positional)
 	for _, flag := range parsed.Flags() {
-		if flag.Enum == "" {
+		values = append(values, flag.Value)
+	}
+	for _, value := range values {
+		if value.Enum == "" {
 			continue
 		}
-		if choices, got := flag.EnumSlice(), fmt.Sprint(flag.Target); !slices.Contains(choices, got) {
-			return fmt.Errorf("%s must be one of %s but got %q", flag.ShortSummary(), strings.Join(quoted(choices), ","), got)
+		if choices, got := value.EnumSlice(), fmt.Sprint(value.Target); !slices.Contains(choices, got) {
+			return fmt.Errorf("%s must be one of %s but got %q", value.ShortSummary(), strings.Join(quoted(choices), ","), got)
 		}
 	}
 	return nil
@@ -111,8 +140,13 @@ func checkEnums(parsed *kong.Context) error {
 func checkRequired(parsed *kong.Context) error {
 	var flags, arguments, commands []string
 	for _, flag := range parsed.Flags() {
-		if flag.Required && !flag.Set {
-			flags = append(flags, flag.Summary())
+		var either []string
+		met := !flag.Required
+		for _, rival := range rivalsOf(parsed, flag) {
+			either, met = append(either, rival.Summary()), met || rival.Set
+		}
+		if missing := strings.Join(either, " or "); !met && !slices.Contains(flags, missing) {
+			flags = append(flags, missing)
 		}
 	}
 	for _, argument := range commandOf(parsed).Positional {
@@ -130,6 +164,24 @@ func checkRequired(parsed *kong.Context) error {
 		return fmt.Errorf("expected %q", strings.Join(arguments, " "))
 	case commands != nil:
 		return fmt.Errorf("expected one of %s", strings.Join(quoted(commands), ", "))
+	}
+	return nil
+}
+
+// rivalsOf is a flag with those that its xor tag excludes, in the grammar's order.
+func rivalsOf(parsed *kong.Context, flag *kong.Flag) []*kong.Flag {
+	return slices.DeleteFunc(slices.Clone(parsed.Flags()), func(other *kong.Flag) bool {
+		return other != flag && !slices.ContainsFunc(other.Xor, func(group string) bool { return slices.Contains(flag.Xor, group) })
+	})
+}
+
+func checkRivals(parsed *kong.Context) error {
+	for _, flag := range parsed.Flags() {
+		for _, rival := range rivalsOf(parsed, flag) {
+			if flag.Set && rival.Set && rival != flag {
+				return fmt.Errorf("--%s and --%s can't be used together", flag.Name, rival.Name)
+			}
+		}
 	}
 	return nil
 }

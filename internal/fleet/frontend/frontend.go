@@ -48,6 +48,7 @@ func (f *Flags) With(p *cli.Program, use func(*Server) error) error {
 		return err
 	}
 	defer api.Close()
+	api.Version = producer.Version
 	if err := use(&Server{flags: f, root: root, api: api, log: p.Logger}); p.Context.Err() == nil {
 		return err
 	}

@@ -22,9 +22,10 @@ import (
 // gateway is safe for concurrent use.
 type gateway struct {
 	Flags
-	conn   *nats.Conn
-	bus    *jetstream.Bus
-	roster *jetstream.Roster
+	version string
+	conn    *nats.Conn
+	bus     *jetstream.Bus
+	roster  *jetstream.Roster
 	// inFlight has an item for each request whose body or reply is held.
 	inFlight chan struct{}
 	// bodies counts the bytes that those requests have sent.

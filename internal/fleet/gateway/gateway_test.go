@@ -41,7 +41,7 @@ func newAPI(t *testing.T, models ...string) *api {
 	flags := Flags{HTTP: "0", APIKey: "secret\r\n", MaxBody: 100_000, MaxRows: 4, MaxRequests: 8, RequestTimeout: time.Minute}
 	server, err := Listen(flags, zap.NewNop())
 	a.Must(err)
-	a.url = "http://" + server.listener.Addr().String()
+	a.url, server.Version = "http://"+server.listener.Addr().String(), "v1.2.3"
 	a.Go(func(ctx context.Context) error { return server.Run(ctx, a.Conn, a.Bus, a.Roster) })
 	return a
 }

@@ -92,7 +92,7 @@ func TestTextRoutesPassOverModelsThatGenerateOrReadImages(t *testing.T) {
 	a.expect("/models/t5", text, http.StatusFailedDependency, "is generate", "/v1/infer")
 	a.expect("/v1/responses", text, http.StatusNotFound, "/v1/infer")
 
-	a.expect("/models/t5/info", "", http.StatusOK, `"model_type":{"generate":{}}`, `"images":false`, `"model_dtype":"float32"`)
+	a.expect("/models/t5/info", "", http.StatusOK, `"model_type":{"generate":{}}`, `"images":false`, `"model_dtype":"float32"`, `"version":"v1.2.3"`)
 	a.expect("/models/vit-classify/info", "", http.StatusOK, `"classifier":{"id2label":{"0":`, `"images":true`)
 	a.expect("/v1/models/vit-embed", "", http.StatusOK, `"images":true`, `"task":"embed"`)
 	a.expect("/v1/infer", `{"model":"t5","texts":["my card"],"options":{"max_new_tokens":1,"min_new_tokens":1}}`, http.StatusOK, `"finish_reason":"length"`)

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,16 +17,12 @@ func info(c *call) (any, *problem) {
 	if p != nil {
 		return nil, p
 	}
-	var version string
-	if build, ok := debug.ReadBuildInfo(); ok {
-		version = build.Main.Version
-	}
 	return object{
 		"model_id": model.Model, "model_sha": orNull(model.Revision), "served_model_name": worker.Name, "model_type": modelType(model),
 		"model_dtype": teiNames.Replace(model.Precision), "task": model.Task, "images": model.Images,
 		"max_input_length": model.MaxLength, "max_batch_tokens": model.SliceTokens, "max_batch_requests": nil,
 		"max_concurrent_requests": min(c.MaxRequests, model.MaxRequests), "max_client_batch_size": c.MaxRows,
-		"auto_truncate": true, "tokenization_workers": worker.Threads, "version": version, "sha": nil, "docker_label": nil,
+		"auto_truncate": true, "tokenization_workers": worker.Threads, "version": c.version, "sha": nil, "docker_label": nil,
 	}, nil
 }
 

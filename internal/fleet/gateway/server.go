@@ -53,6 +53,9 @@ func (f *Flags) BodyBytes() int64 {
 
 // Server is a gateway that has its port.
 type Server struct {
+	// Version is the program's, for /info.
+	Version string
+
 	flags    Flags
 	listener net.Listener
 	log      *zap.Logger
@@ -77,7 +80,7 @@ func Listen(flags Flags, log *zap.Logger) (*Server, error) {
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() && flags.APIKey == "" {
 		log.Warn("the gateway is open to other machines and asks for no key: set --api-key, or give --http a bare port")
 	}
-	return &Server{flags, listener, log}, nil
+	return &Server{flags: flags, listener: listener, log: log}, nil
 }
 
 // Close gives the port up.
@@ -93,7 +96,7 @@ func (s *Server) Run(ctx context.Context, conn *nats.Conn, bus *jetstream.Bus, r
 		return nil
 	}
 	g := &gateway{
-		Flags: s.flags, conn: conn, bus: bus, roster: roster,
+		Flags: s.flags, version: s.Version, conn: conn, bus: bus, roster: roster,
 		inFlight: make(chan struct{}, s.flags.MaxRequests), bodies: semaphore.NewWeighted(s.flags.BodyBytes()),
 	}
 	server := &http.Server{

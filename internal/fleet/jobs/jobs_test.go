@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -11,9 +12,11 @@ import (
 	"testing"
 
 	natsjs "github.com/nats-io/nats.go/jetstream"
+	"github.com/vmihailenco/msgpack/v5"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
+	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/fleet/producer"
 	"github.com/stoker/stoker/internal/testenv"
@@ -118,6 +121,31 @@ func TestAnIDInCapitalsIsRefusedRatherThanRunTwice(t *testing.T) {
 	f.Must(f.server().takeIn(t.Context(), "token", []byte(`{"ID":"mine","model":"tiny",`+oneFile+"}")))
 	if status := f.when("token", isTakenIn); status.State != messages.Failed || !strings.Contains(status.Error, `"ID" in lower case`) {
 		t.Fatalf("got %+v", status)
+	}
+}
+
+func TestALargeSeedIsNotRounded(t *testing.T) {
+	t.Parallel()
+	const seed = 1<<53 + 1
+	f := newFleet(t)
+	server := f.server()
+	job := messages.Job{"model": "tiny", "input": "in/0.csv", "output": "o.csv", "seed": seed}
+	for id, marshal := range map[string]func(any) ([]byte, error){"json": json.Marshal, "msgpack": msgpack.Marshal} {
+		data, err := marshal(job)
+		f.Must(errors.Join(err, server.takeIn(t.Context(), id, data)))
+	}
+	jobs, err := client.NewJobs(f.Conn, 1)
+	f.Must(err)
+	job["id"] = "client"
+	for range 2 { // the second must be taken for the same job
+		_, err = jobs.Publish(t.Context(), job)
+		f.Must(err)
+	}
+	for _, id := range []string{"json", "msgpack", "client"} {
+		parsed, err := server.parse(f.when(id, isTakenIn))
+		if f.Must(err); *parsed.Seed != seed {
+			t.Errorf("%s: the seed is %d", id, *parsed.Seed)
+		}
 	}
 }
 
