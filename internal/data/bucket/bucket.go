@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 )
 
 // ErrChanged means that a file is no longer the version that its Info describes.
@@ -59,7 +58,6 @@ type store interface {
 	create(ctx context.Context, location, tempDir string) (Writer, error)
 	put(ctx context.Context, location string, data []byte, onlyNew bool) error
 	remove(ctx context.Context, location string) error
-	removeAll(ctx context.Context, dir string) error
 }
 
 func storeOf(ctx context.Context, location string) (store, error) {
@@ -87,7 +85,7 @@ func Open(ctx context.Context, file Info) (Reader, error) {
 // OpenAt is Open with Read starting at offset.
 func OpenAt(ctx context.Context, file Info, offset int64) (Reader, error) {
 	if file.IsDir {
-		return nil, &fs.PathError{Op: "read", Path: file.Location, Err: errIsFolder}
+		return nil, at("read", file.Location, errIsFolder)
 	}
 	s, err := storeOf(ctx, file.Location)
 	if err != nil {
@@ -159,24 +157,3 @@ func Remove(ctx context.Context, location string) error {
 	}
 	return ignoreMissing(s.remove(ctx, location))
 }
-
-// RemoveAll deletes a folder and everything under it. It refuses a whole bucket.
-func RemoveAll(ctx context.Context, dir string) error {
-	s, err := storeOf(ctx, dir)
-	if err != nil {
-		return err
-	}
-	return s.removeAll(ctx, dir)
-}
-
-func ignoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
-}
-
-var (
-	errIsFolder = errors.New("it is a folder, not a file")
-	errFinished = errors.New("the file is already committed or aborted")
-)

@@ -3,7 +3,6 @@ package bucket
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"slices"
@@ -12,8 +11,6 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/stoker/stoker/internal/data/bucket/transfer"
 )
@@ -118,7 +115,7 @@ func connect(ctx context.Context, url string) (*cloud, error) {
 	}
 	c = &cloud{root: root, pays: pays, project: project}
 	if err := dial(ctx, c, name); err != nil {
-		return nil, &fs.PathError{Op: "open", Path: url, Err: err}
+		return nil, at("open", url, err)
 	}
 	clouds.Lock()
 	defer clouds.Unlock()
@@ -133,13 +130,6 @@ func (c *cloud) retry(ctx context.Context, timeout time.Duration, request func(c
 		defer cancel()
 		return c.explain(request(ctx))
 	})
-}
-
-func at(op, location string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &fs.PathError{Op: op, Path: location, Err: err}
 }
 
 // folderKey is what the keys under a folder start with.
@@ -251,20 +241,4 @@ func (c *cloud) remove(ctx context.Context, location string) error {
 	return at("delete", location, c.retry(ctx, requestTimeout, func(ctx context.Context) error {
 		return c.delete(ctx, key)
 	}))
-}
-
-func (c *cloud) removeAll(ctx context.Context, dir string) error {
-	if folderKey(dir) == "" {
-		return fmt.Errorf("%s is a whole bucket, which is never emptied", dir)
-	}
-	entries, err := c.entries(ctx, dir, "", "")
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for _, entry := range entries {
-		group.Go(func() error { return ignoreMissing(c.remove(ctx, entry.Location)) })
-	}
-	return group.Wait()
 }

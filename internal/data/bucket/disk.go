@@ -123,11 +123,9 @@ func (r *diskReader) checked(n int, readErr error) (int, error) {
 		return 0, err
 	}
 	if describe(r.file.Name(), info).Version != r.version {
-		return 0, &fs.PathError{Op: "read", Path: r.file.Name(), Err: ErrChanged}
+		return 0, at("read", r.file.Name(), ErrChanged)
 	}
 	return n, readErr
 }
 
 func (disk) remove(_ context.Context, location string) error { return os.Remove(location) }
-
-func (disk) removeAll(_ context.Context, dir string) error { return os.RemoveAll(dir) }

@@ -17,7 +17,7 @@ func (disk) create(_ context.Context, location, tempDir string) (Writer, error) 
 	case err != nil:
 		return nil, err
 	case old.IsDir():
-		return nil, &fs.PathError{Op: "write", Path: location, Err: errIsFolder}
+		return nil, at("write", location, errIsFolder)
 	case !old.Mode().IsRegular():
 		// Renaming would replace the pipe or device itself.
 		f, err := os.OpenFile(location, os.O_WRONLY, 0)
@@ -94,7 +94,7 @@ func startFile(location, tempDir string, mode fs.FileMode, publish func(temp, lo
 // named puts the name that the user knows in place of the temporary one.
 func (w *diskWriter) named(err error) error {
 	if onPath, ok := errors.AsType[*fs.PathError](err); ok {
-		return &fs.PathError{Op: "write", Path: w.location, Err: onPath.Err}
+		return at("write", w.location, onPath.Err)
 	}
 	return err
 }

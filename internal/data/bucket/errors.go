@@ -26,6 +26,8 @@ func invalidf(format string, args ...any) error {
 
 var (
 	errNoObject     = causeError{fs.ErrNotExist, "no such object"}
+	errIsFolder     = errors.New("it is a folder, not a file")
+	errFinished     = errors.New("the file is already committed or aborted")
 	errRangeIgnored = errors.New("the server, or a proxy before it, ignores a request's Range header")
 )
 
@@ -90,4 +92,18 @@ func innermost(err error) string {
 		return network.Error()
 	}
 	return err.Error()
+}
+
+func at(op, location string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: location, Err: err}
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

@@ -72,14 +72,8 @@ func TestListAndRemove(t *testing.T) {
 			check(t, Remove(t.Context(), Join(root, "j/3")))
 			want("j", "1|2|4|5|sub")
 		}
-		for range 2 {
-			check(t, RemoveAll(t.Context(), Join(root, "j")))
-			want("j", "")
-			want("", "j2")
-		}
-		if IsURL(root) {
-			wantError(t, RemoveAll(t.Context(), root+"/"), "whole bucket")
-		}
+		want("", "j|j2")
+		want("missing", "")
 	})
 }
 

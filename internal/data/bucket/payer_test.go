@@ -50,7 +50,7 @@ func TestARequesterPaysBucketServesOnceItIsListed(t *testing.T) {
 		if check(t, err); names(found) != "a|b" || read(t, found[0].Location) != "in/a" {
 			t.Errorf("found %v", found)
 		}
-		check(t, RemoveAll(t.Context(), server.URL+"/in"))
+		check(t, Remove(t.Context(), server.URL+"/in/a"))
 	})
 }
 

@@ -2,16 +2,11 @@
 package document
 
 import (
-	"bytes"
 	"cmp"
-	"fmt"
+	"errors"
 	"path"
 	"slices"
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/net/html/charset"
-	"golang.org/x/text/transform"
 
 	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/data/table/textio"
@@ -20,8 +15,6 @@ import (
 var (
 	textExtensions = []string{".txt", ".text", ".md", ".markdown", ".mdx", ".rst"}
 	htmlExtensions = []string{".html", ".htm", ".xhtml"}
-
-	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 )
 
 // HasName reports whether a file is named as a document.
@@ -33,24 +26,15 @@ func isHTML(name string) bool {
 	return slices.Contains(htmlExtensions, strings.ToLower(path.Ext(name)))
 }
 
-// Text is the same however an editor ends its lines or marks its encoding. Without a mark, that is the one named, else
-// UTF-8. A page that is not in UTF-8 is read as a browser would.
+// Text reads a file in the encoding of its byte-order mark, else in the one named, else in UTF-8.
 func Text(name string, content []byte, encoding string) (string, error) {
-	if isHTML(name) && encoding == "" && !utf8.Valid(content) {
-		_, encoding, _ = charset.DetermineEncoding(content, "")
-	}
 	encoding = cmp.Or(encoding, "UTF-8")
-	decoder, err := textio.Decoder(encoding)
-	if err == nil {
-		content, _, err = transform.Bytes(decoder, content)
-	}
+	text, err := textio.Decode(content, encoding)
 	switch {
-	case err != nil:
-		return "", fmt.Errorf("cannot read it as %s: %w", encoding, err)
-	case !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0:
+	case errors.Is(err, textio.ErrNotText):
 		return "", option.Errorf("it is not %s text: save it as that, or name its encoding with %s", encoding, option.Key("encoding"))
-	case isHTML(name):
-		return pageText(content)
+	case err == nil && isHTML(name):
+		return pageText(text)
 	}
-	return lineEnds.Replace(string(content)), nil
+	return text, err
 }

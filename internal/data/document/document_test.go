@@ -12,7 +12,7 @@ func TestADocumentsText(t *testing.T) {
 		{"utf-16.txt", "\xff\xfeK\x00\xf6\x00", "", "Kö"},
 		{"latin.txt", "K\xf6ln", "windows-1252", "Köln"},
 		{"empty.txt", "", "", ""},
-		{"cyrillic.htm", "<meta charset=windows-1251><p>\xe4\xe0", "", "да"},
+		{"cyrillic.htm", "<meta charset=windows-1251><p>\xe4\xe0", "windows-1251", "да"},
 		{"late.html", "<!--" + strings.Repeat(" ", 2000) + "-->Köln", "", "Köln"},
 		{"a.HTML", `<!doctype html><title>Cards</title><style>p{}</style><script>if (a<b) go()</script><h1>Lost &amp; found</h1>
 			<p>Call <a href="/x">us</a>,
@@ -24,7 +24,8 @@ func TestADocumentsText(t *testing.T) {
 		}
 	}
 	for name, c := range map[string][2]string{
-		"latin.txt": {"K\xf6ln", "--encoding"}, "unmarked.txt": {"K\x00o\x00", "not UTF-8"}, "deep.html": {strings.Repeat("<b>", 100_000), "as HTML"},
+		"latin.txt": {"K\xf6ln", "--encoding"}, "cyrillic.html": {"<p>\xe4\xe0", "--encoding"},
+		"unmarked.txt": {"K\x00o\x00", "not UTF-8"}, "deep.html": {strings.Repeat("<b>", 100_000), "as HTML"},
 	} {
 		if _, err := Text(name, []byte(c[0]), ""); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%s: got %v, want an error with %q", name, err, c[1])

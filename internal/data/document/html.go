@@ -1,7 +1,6 @@
 package document
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,8 +32,8 @@ func init() {
 }
 
 // pageText is a page's title and the text that it shows, with an empty line between paragraphs.
-func pageText(page []byte) (string, error) {
-	root, err := html.Parse(bytes.NewReader(page))
+func pageText(page string) (string, error) {
+	root, err := html.Parse(strings.NewReader(page))
 	if err != nil {
 		return "", fmt.Errorf("cannot read it as HTML: %w", err)
 	}

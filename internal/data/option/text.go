@@ -42,11 +42,17 @@ type Key string
 // requestKeys are what a request has in place of a job's columns.
 var requestKeys = map[Key]Key{"column": "texts", "pair_column": "pairs", "image_column": "images", "messages_column": "conversations"}
 
+// KeyOf is the key of the flag with this name.
+func KeyOf(flag string) Key { return Key(strings.ReplaceAll(flag, "-", "_")) }
+
+// Flag is the name of the key's flag.
+func (k Key) Flag() string { return strings.ReplaceAll(string(k), "_", "-") }
+
 // Spell writes the option's name.
 func (k Key) Spell(s Spelling) string {
 	switch s {
 	case AsFlag:
-		return "--" + strings.ReplaceAll(string(k), "_", "-")
+		return "--" + k.Flag()
 	case InRequest:
 		return string(cmp.Or(requestKeys[k], k))
 	}

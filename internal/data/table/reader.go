@@ -160,7 +160,7 @@ func (r *Reader) Layout() *Layout { return r.layout }
 // Notes tell what opening left out, such as a title above the header. They are for the log.
 func (r *Reader) Notes() []string { return r.notes }
 
-// Rows is how many rows the input says that it has, or 0. Only Parquet does.
+// Rows is how many rows the input says that it has, or 0. Of files, only Parquet does.
 func (r *Reader) Rows() int64 { return r.rows }
 
 // Heavy reports whether opening has shown the input to take much memory, so that it is best not read twice at once.

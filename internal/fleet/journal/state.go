@@ -50,7 +50,7 @@ func (id Identity) Difference(now Identity) (changes error) {
 	slices.Sort(flags)
 	for _, flag := range slices.Compact(flags) {
 		if before, after := id.Options[flag], now.Options[flag]; before != after {
-			add("%s was %s and is now %s", option.Key(strings.ReplaceAll(flag, "-", "_")), orUnset(before), orUnset(after))
+			add("%s was %s and is now %s", option.KeyOf(flag), orUnset(before), orUnset(after))
 		}
 	}
 	switch {

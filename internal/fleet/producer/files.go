@@ -7,14 +7,12 @@ import (
 	"io"
 	"reflect"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/stoker/stoker/internal/data/bucket"
 	"github.com/stoker/stoker/internal/data/option"
+	"github.com/stoker/stoker/internal/data/table/textio"
 )
 
 // maxOptionFile bounds a text that travels in every chunk and batch of its job.
@@ -63,7 +61,7 @@ func (f *Flags) TakeFiles(keys map[string]any) error {
 	for o := range option.All(f) {
 		key := o.Key + "_file"
 		// Where the option's only flag takes a file, its own key may too, in place of the JSON.
-		if text, _ := keys[string(o.Key)].(string); o.Tag.Get("file") == strings.ReplaceAll(string(o.Key), "_", "-") &&
+		if text, _ := keys[string(o.Key)].(string); o.Tag.Get("file") == o.Key.Flag() &&
 			text != "" && keys[string(key)] == nil && !strings.Contains(text, "{") && !json.Valid([]byte(text)) {
 			key = o.Key
 		}
@@ -82,7 +80,7 @@ func (f *Flags) TakeFiles(keys map[string]any) error {
 // ReadFiles replaces each of Files with its content, which is then all that the job knows of it.
 func (f *Flags) ReadFiles(ctx context.Context, root Root) error {
 	for o := range option.All(f) {
-		path, named := f.Files[o.Key], option.Key(strings.ReplaceAll(o.Tag.Get("file"), "-", "_"))
+		path, named := f.Files[o.Key], option.KeyOf(o.Tag.Get("file"))
 		if path == "" {
 			continue
 		}
@@ -99,7 +97,7 @@ func (f *Flags) ReadFiles(ctx context.Context, root Root) error {
 	return nil
 }
 
-// readText gives the same text however an editor ends its lines, or marks its encoding.
+// readText leaves out the line end that editors add.
 func readText(ctx context.Context, root Root, path string) (string, error) {
 	if root != nil {
 		path = root.resolve(path)
@@ -116,14 +114,15 @@ func readText(ctx context.Context, root Root, path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxOptionFile+1))
-	text := strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n")
-	switch {
-	case err != nil:
+	data, err := io.ReadAll(io.LimitReader(file, maxOptionFile+1))
+	if err != nil {
 		return "", err
+	}
+	text, err := textio.Decode(data, "UTF-8")
+	switch text = strings.TrimSuffix(text, "\n"); {
 	case len(data) > maxOptionFile:
 		return "", fmt.Errorf("%s is larger than the limit of %d kB", path, maxOptionFile>>10)
-	case !utf8.ValidString(text) || strings.ContainsRune(text, 0):
+	case err != nil:
 		return "", fmt.Errorf("%s is not UTF-8 text: save it as that", path)
 	case text == "":
 		return "", fmt.Errorf("%s is empty", path)

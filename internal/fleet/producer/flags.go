@@ -69,7 +69,7 @@ func (f *Flags) AfterApply(parsed *kong.Context) error {
 	f.Files = map[option.Key]string{}
 	for _, flag := range parsed.Flags() {
 		if flag.Set {
-			written[strings.ReplaceAll(flag.Name, "-", "_")] = true
+			written[string(option.KeyOf(flag.Name))] = true
 		}
 		if flag.Tag.Get("file") == flag.Name {
 			key, _, _ := strings.Cut(flag.Tag.Get("json"), ",")
@@ -85,7 +85,7 @@ func (f *Flags) shapingOptions() map[string]string {
 	for o := range option.All(f) {
 		if o.Given() && o.Tag.Get("identity") != "-" {
 			value, _ := json.Marshal(o.Value.Interface()) // its numbers have been checked to be finite
-			options[strings.ReplaceAll(string(o.Key), "_", "-")] = string(value)
+			options[o.Key.Flag()] = string(value)
 		}
 	}
 	return options

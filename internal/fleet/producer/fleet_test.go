@@ -190,11 +190,13 @@ type result struct {
 	Score                                        float64
 }
 
-func results(t testing.TB, paths ...string) (rows []result) {
+func results(t testing.TB, paths ...string) []result { return jsonRows[result](t, paths...) }
+
+func jsonRows[T any](t testing.TB, paths ...string) (rows []T) {
 	t.Helper()
 	for _, path := range paths {
 		for line := range strings.Lines(read(t, path)) {
-			var row result
+			var row T
 			must(t, json.Unmarshal([]byte(line), &row))
 			rows = append(rows, row)
 		}

@@ -41,10 +41,10 @@ func subjectOf(file bucket.Info) string {
 	return dir + name
 }
 
-// readsAlbum decides whether the files that each input stands for are rows, or hold them. Beside
+// readsImages decides whether the files that each input stands for are rows, or hold them. Beside
 // tables, images are the rows only if the job names no table or column, and they outnumber the
 // tables that are not their sidecars.
-func (p *plan) readsAlbum(found [][]bucket.Info) bool {
+func (p *plan) readsImages(found [][]bucket.Info) bool {
 	if p.InputFormat != "" {
 		return p.InputFormat == imagesFormat
 	}

@@ -177,11 +177,9 @@ type refusedImage struct{ error }
 // isRowsFault tells an error of one file from one of the bucket, the mount or this process, which
 // would fail every row for as long as it lasted.
 func isRowsFault(err error) bool {
-	is := func(cause error) bool { return errors.Is(err, cause) }
-	return errors.As(err, new(refusedImage)) || slices.ContainsFunc([]error{
+	return errors.As(err, new(refusedImage)) || isAny(err,
 		fs.ErrNotExist, fs.ErrPermission, fs.ErrInvalid, bucket.ErrChanged, io.ErrUnexpectedEOF,
-		syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL,
-	}, is)
+		syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL)
 }
 
 // sendAll sends the queued rows until close is called, or ctx ends.

@@ -58,7 +58,7 @@ func (p *plan) findInputs(ctx context.Context) (err error) {
 	if p.InputFormat == documentsFormat {
 		return p.addDocuments(found)
 	}
-	if p.readsAlbum(found) {
+	if p.readsImages(found) {
 		return p.addImageList(found)
 	}
 	for i, pattern := range p.Input {
@@ -72,7 +72,7 @@ func (p *plan) findInputs(ctx context.Context) (err error) {
 			return option.Errorf("%s has no file whose name tells its format: say what they are with %s, such as documents for a row from each", pattern, option.Key("input_format"))
 		}
 		if p.reading != FirstReading {
-			if err := cmp.Or(refuseSavedDataset(found[i]), p.refuseLakes(ctx, p.inputs[before:]), p.dropLeftovers(pattern, before)); err != nil {
+			if err := cmp.Or(refuseSavedDataset(found[i]), p.refuseLakes(ctx, p.inputs[before:]), p.dropToolsOwn(pattern, before)); err != nil {
 				return err
 			}
 		}
@@ -80,15 +80,15 @@ func (p *plan) findInputs(ctx context.Context) (err error) {
 	return nil
 }
 
-// dropLeftovers takes them out of the inputs that a pattern has added, from first on.
-func (p *plan) dropLeftovers(pattern string, first int) error {
+// dropToolsOwn takes such files out of the inputs that a pattern has added, from first on.
+func (p *plan) dropToolsOwn(pattern string, first int) error {
 	var dropped []string
 	kept := slices.DeleteFunc(p.inputs[first:], func(in *input) bool {
-		leftover := in.Location != pattern && isLeftover(pattern, in.Name)
-		if leftover {
+		own := in.Location != pattern && isToolsOwn(pattern, in.Name)
+		if own {
 			dropped = append(dropped, in.Location)
 		}
-		return leftover
+		return own
 	})
 	if p.inputs = p.inputs[:first+len(kept)]; dropped == nil {
 		return nil

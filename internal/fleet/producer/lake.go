@@ -14,9 +14,9 @@ import (
 	"github.com/stoker/stoker/internal/data/table"
 )
 
-// isLeftover reports whether a file that a folder or glob found is a tool's own, and no part of the
+// isToolsOwn reports whether a file that a folder or glob found is a tool's own, and no part of the
 // table: Spark, Hive and pyarrow hide every name that starts with an underscore. A glob can ask for those.
-func isLeftover(pattern, name string) bool {
+func isToolsOwn(pattern, name string) bool {
 	names := strings.Split(name, "/")
 	if base := path.Base(name); base == "dataset_info.json" || base == "dataset_infos.json" {
 		return true

@@ -1,7 +1,6 @@
 package producer
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -26,14 +25,6 @@ type answer struct {
 			Data []struct{ Embedding []float32 }
 		}
 	}
-}
-
-func answers(t *testing.T, path string) (all []answer) {
-	for line := range strings.Lines(read(t, path)) {
-		all = append(all, answer{})
-		must(t, json.Unmarshal([]byte(line), &all[len(all)-1]))
-	}
-	return all
 }
 
 func requestLine(id any, route, keys string) string {
@@ -76,7 +67,7 @@ func TestEachLineOfAnOpenAIBatchHasItsOwnOptionsAndFaults(t *testing.T) {
 	}
 	write(t, "in.jsonl", input)
 	summary := f.run(with(batchJob("o.jsonl", "in.jsonl"), func(f *Flags) { f.MaxNewTokens, f.Attribution = 3, true }))
-	got := answers(t, "o.jsonl")
+	got := jsonRows[answer](t, "o.jsonl")
 	equal(t, "lines and failures", []int64{int64(len(got)), summary.Failed}, []int64{12, 9})
 	for i, c := range lines {
 		if got[i].CustomID != fmt.Sprint(i) && i < 11 || !strings.Contains(got[i].Error.Message, c.fault) || (got[i].Response.Status == 200) != (c.fault == "") {
@@ -115,7 +106,7 @@ func TestAnOpenAIBatchOfEmbeddingsResumes(t *testing.T) {
 	piped.Stdin = file
 	f.run(piped)
 	want := messages.Elements[float32](*f.infer("my card", messages.Options{Dimensions: 2, Normalize: new(true)}).Tensor)
-	resumed, whole := answers(t, "o.jsonl"), answers(t, "p.jsonl")
+	resumed, whole := jsonRows[answer](t, "o.jsonl"), jsonRows[answer](t, "p.jsonl")
 	equal(t, "lines", len(resumed), 301)
 	for i, got := range resumed {
 		equal(t, "ids", got.ID+got.CustomID, whole[i].ID+whole[i].CustomID)
@@ -130,7 +121,7 @@ func TestTheLinesOfAnOpenAIBatchAreSampledApartAndRepeatably(t *testing.T) {
 		requestLine("d", "completions", `"prompt":"a","response_format":{"type":"json_schema","json_schema":{"schema":{"const":true}}}`))
 	texts := func(seed *int) (all []string) {
 		f.run(with(overwriting(batchJob("o.jsonl", "in.jsonl")), func(f *Flags) { f.Seed = seed }))
-		for _, line := range answers(t, "o.jsonl") {
+		for _, line := range jsonRows[answer](t, "o.jsonl") {
 			all = append(all, line.Response.Body.Choices[0].Text)
 		}
 		return all

@@ -24,16 +24,6 @@ type passageRow struct {
 	Entities                            []struct{ Text string }
 }
 
-func passageRows(t testing.TB, path string) (rows []passageRow) {
-	t.Helper()
-	for line := range strings.Lines(read(t, path)) {
-		var row passageRow
-		must(t, json.Unmarshal([]byte(line), &row))
-		rows = append(rows, row)
-	}
-	return rows
-}
-
 func requireSamePassages(t testing.TB, got, want []passageRow) {
 	t.Helper()
 	equal(t, "rows", len(got), len(want))
@@ -94,7 +84,7 @@ func TestAPassageFitsAndIsComputedAsARow(t *testing.T) {
 				split.Split += 50 // for its chat template
 			}
 			f.run(split)
-			rows, table := passageRows(t, "out.jsonl"), ""
+			rows, table := jsonRows[passageRow](t, "out.jsonl"), ""
 			ends := map[string]int{}
 			for _, row := range rows {
 				text := []rune(texts[row.Path])
@@ -111,7 +101,7 @@ func TestAPassageFitsAndIsComputedAsARow(t *testing.T) {
 			}
 			write(t, "rows.jsonl", table)
 			f.run(with(job("plain.jsonl", "rows.jsonl"), func(f *Flags) { f.Options, f.Column = options, "passage" }))
-			requireSamePassages(t, rows, passageRows(t, "plain.jsonl"))
+			requireSamePassages(t, rows, jsonRows[passageRow](t, "plain.jsonl"))
 		})
 	}
 }
@@ -150,9 +140,9 @@ func TestPassagesResumeInParts(t *testing.T) {
 	summary := f.run(parts)
 	var rows []passageRow
 	for part := range summary.WrittenFiles + summary.SkippedFiles {
-		rows = append(rows, passageRows(t, fmt.Sprintf("out-%05d.jsonl", part))...)
+		rows = append(rows, jsonRows[passageRow](t, fmt.Sprintf("out-%05d.jsonl", part))...)
 	}
-	if requireSamePassages(t, rows, passageRows(t, "whole.jsonl")); summary.ResumedRows < 100 {
+	if requireSamePassages(t, rows, jsonRows[passageRow](t, "whole.jsonl")); summary.ResumedRows < 100 {
 		t.Errorf("only %d rows were resumed", summary.ResumedRows)
 	}
 }

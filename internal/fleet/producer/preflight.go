@@ -87,8 +87,7 @@ func (p *plan) findLeftovers(ctx context.Context) (err error) {
 	case p.manyFiles() && (p.Shard == nil || p.RowsPerFile > 0): // each of many shards must not list the folder
 		err = p.listLeftovers(ctx)
 	default:
-		t.found[0] = &leftover{location: t.location}
-		t.found[0].file, err = statIfThere(ctx, t.location)
+		err = t.statWhole(ctx)
 	}
 	if err != nil {
 		return err
@@ -148,6 +147,13 @@ func (p *plan) listLeftovers(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+// statWhole finds what is at the name of an output that has no parts.
+func (t *target) statWhole(ctx context.Context) (err error) {
+	t.found[0] = &leftover{location: t.location}
+	t.found[0].file, err = statIfThere(ctx, t.location)
+	return err
 }
 
 func statIfThere(ctx context.Context, location string) (*bucket.Info, error) {
@@ -217,12 +223,12 @@ func (l *leftover) refusal(identity journal.Identity, overwrite bool) error {
 	case overwrite || l.isDone(identity):
 		return nil
 	case l.isIntact():
-		return option.Errorf("%s exists, and since it was written %w: add %s to replace it", l.location, change, option.Key("overwrite").Is(true))
+		return option.Errorf("%s exists, and since it was written %w: add %s to replace it", l.location, change, overwriteKey)
 	case unfinished && change != nil:
 		return option.Errorf("cannot resume %s, since %w: restore that to go on, or add %s to start again",
-			l.location, change, option.Key("overwrite").Is(true))
+			l.location, change, overwriteKey)
 	case l.file != nil && (!unfinished || !l.state.Sealed):
-		return option.Errorf("%s exists: add %s to replace it", l.location, option.Key("overwrite").Is(true))
+		return option.Errorf("%s exists: add %s to replace it", l.location, overwriteKey)
 	}
 	return nil
 }

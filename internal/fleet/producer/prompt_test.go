@@ -1,9 +1,7 @@
 package producer
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -48,11 +46,7 @@ func TestATemplateOfTheFirstReleaseKeepsItsMeaning(t *testing.T) {
 
 // outputs are each row's output or error.
 func outputs(t *testing.T, path string) (said []string) {
-	data, err := os.ReadFile(path)
-	must(t, err)
-	for line := range strings.Lines(string(data)) {
-		var row struct{ Output, Error string }
-		must(t, json.Unmarshal([]byte(line), &row))
+	for _, row := range results(t, path) {
 		said = append(said, row.Output+row.Error)
 	}
 	return said
@@ -111,7 +105,7 @@ func TestAFileStandsForItsContent(t *testing.T) {
 	}
 	_, err := read("--system=a", "--system-file=p.txt")
 	requireError(t, err, "--system and --system-file", "one of them")
-	for content, reason := range map[string]string{"\n": "is empty", "caf\xe9": "not UTF-8", "a\x00b\x00": "not UTF-8", strings.Repeat("a", 1<<20): "limit of 100 kB"} {
+	for content, reason := range map[string]string{"\n": "is empty", "caf\xe9": "not UTF-8", "a\x00b\x00": "not UTF-8", "\xff\xfe\x00\xd8a\x00": "not UTF-8", strings.Repeat("a", 1<<20): "limit of 100 kB"} {
 		write(t, "p.txt", content)
 		_, err := read("--system-file=p.txt")
 		requireError(t, err, "--system-file", reason)

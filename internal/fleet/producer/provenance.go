@@ -2,8 +2,8 @@ package producer
 
 import (
 	"encoding/json"
-	"strings"
 
+	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/fleet/journal"
 )
 
@@ -28,7 +28,7 @@ func (a *attempt) provenance(fingerprint string, options map[string]string) *Pro
 		p.Model = a.Model
 	}
 	for flag, value := range options {
-		p.Options[strings.ReplaceAll(flag, "-", "_")] = json.RawMessage(value)
+		p.Options[string(option.KeyOf(flag))] = json.RawMessage(value)
 	}
 	return p
 }
@@ -36,7 +36,7 @@ func (a *attempt) provenance(fingerprint string, options map[string]string) *Pro
 func (p *Provenance) identity() *journal.Identity {
 	identity := &journal.Identity{Model: p.Model, Fingerprint: p.Fingerprint, Options: map[string]string{}}
 	for key, value := range p.Options {
-		identity.Options[strings.ReplaceAll(key, "_", "-")] = string(value)
+		identity.Options[option.Key(key).Flag()] = string(value)
 	}
 	return identity
 }

@@ -234,7 +234,7 @@ func (r *reader) sendFile(ctx context.Context, file *outputFile, rows rowSource)
 		}
 		if more, err = rows.more(ctx); err != nil {
 			if r.resumable() && !errors.Is(err, unpack.ErrLimit) && !errors.As(err, new(splitError)) && !r.Update {
-				err = option.Errorf("%w; if you change the file or the flags, run the job again with %s", err, option.Key("overwrite").Is(true))
+				err = option.Errorf("%w; if you change the file or the flags, run the job again with %s", err, overwriteKey)
 			}
 			return false, err
 		}
@@ -278,7 +278,7 @@ func (r *reader) sendRow(ctx context.Context, it item, replay *replay, earlier *
 		next.known, next.replayed = entry, true
 	case entry != nil && !r.Overwrite:
 		return option.Errorf("cannot resume, since the input has changed (line %d of %s): restore it to go on, or add %s",
-			record.Line(), from.input, option.Key("overwrite").Is(true))
+			record.Line(), from.input, overwriteKey)
 	case entry != nil:
 		replay.stop()
 	}

@@ -275,12 +275,11 @@ func (interrupted) Error() string   { return "the job was interrupted" }
 func (e interrupted) Unwrap() error { return e.cause }
 
 func isPassing(err error) bool {
-	for _, passing := range []error{client.ErrCancelled, jetstream.ErrLimit, errImagesAway, syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG} {
-		if errors.Is(err, passing) {
-			return true
-		}
-	}
-	return false
+	return isAny(err, client.ErrCancelled, jetstream.ErrLimit, errImagesAway, syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG)
+}
+
+func isAny(err error, causes ...error) bool {
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 func (p *plan) resumable() bool { return !p.stream && !slices.ContainsFunc(p.inputs, (*input).pipe) }

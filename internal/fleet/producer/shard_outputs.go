@@ -71,11 +71,10 @@ func CheckOutputs(ctx context.Context, job Job, s *Summary, isSame func([]messag
 	if err != nil || !isSame(p.shards()) {
 		return checkAnyOutput(ctx, &plan{Job: job})
 	}
-	if t := p.targets[0]; p.manyFiles() {
+	if p.manyFiles() {
 		err = p.listLeftovers(ctx)
 	} else {
-		t.found[0] = &leftover{location: t.location}
-		t.found[0].file, err = statIfThere(ctx, t.location)
+		err = p.targets[0].statWhole(ctx)
 	}
 	if err != nil {
 		return err

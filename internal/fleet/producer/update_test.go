@@ -65,7 +65,7 @@ func TestAnUpdateOfDocumentsSurvivesAKill(t *testing.T) {
 		t.Errorf("%d tokens were computed for an edit to one sentence", summary.Tokens)
 	}
 	f.run(documents("fresh.jsonl", 40, 4))
-	requireSamePassages(t, passageRows(t, "out.jsonl"), passageRows(t, "fresh.jsonl"))
+	requireSamePassages(t, jsonRows[passageRow](t, "out.jsonl"), jsonRows[passageRow](t, "fresh.jsonl"))
 }
 
 func TestAnUpdateOfAnOutputThatHasNoManifest(t *testing.T) {

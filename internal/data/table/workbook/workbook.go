@@ -147,7 +147,7 @@ func (s *Sheet) Next() (grid.RawRow, error) {
 		row.Cells[i], size = cell.Value{Text: text, Kind: cell.Text}, size+len(text)
 	}
 	if size > cell.MaxRowBytes {
-		return grid.RawRow{}, fmt.Errorf("row %d is larger than the limit of %d MB", s.number, cell.MaxRowBytes>>20)
+		return grid.RawRow{}, fmt.Errorf("row %d: %w", s.number, cell.ErrTooLarge)
 	}
 	// Rows and cells that the file leaves out take time too.
 	return row, s.check.archive.meter.Add(int64(32+16*len(stored)), 0, s.check.archive.size)
