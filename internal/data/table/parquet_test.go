@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
+	pq "github.com/parquet-go/parquet-go/format"
 
 	"github.com/stoker/stoker/internal/data/table"
 )
@@ -100,4 +101,26 @@ func TestOutputsForOtherReaders(t *testing.T) {
 		equal(t, len(must(drain(must(out.open())))), len(must(drain(must(in.open())))))
 		must(0, os.WriteFile(filepath.Join(dir, name), []byte(out.data), 0o600))
 	}
+}
+
+func TestDurationsInOtherUnitsAreNotJoined(t *testing.T) {
+	// Each note is pyarrow's schema([("n", TYPE)]).serialize().
+	noted := func(note string) input {
+		in := onePage(pq.Int64, pq.Required, pq.Uncompressed, 1, pageOf(1, 8, pq.Plain), []byte{7, 0, 0, 0, 0, 0, 0, 0})
+		footer := openParquet(in.data).Metadata()
+		footer.KeyValueMetadata = []pq.KeyValue{{Key: "ARROW:schema", Value: note}}
+		chunk := footer.RowGroups[0].Columns[0].MetaData
+		in.data = in.data[:chunk.DataPageOffset+chunk.TotalCompressedSize] + ending(footer)
+		return in
+	}
+	seconds := noted("/////3AAAAAQAAAAAAAKAAwABgAFAAgACgAAAAABBAAMAAAACAAIAAAABAAIAAAABAAAAAEAAAAUAAAAEAAUAAgABgAHAAwAAAAQABAAAAAAAAESEAAAABgAAAAEAAAAAAAAAAEAAABuAAYACAAGAAYAAAAAAAAA")
+	millis := noted("/////3AAAAAQAAAAAAAKAAwABgAFAAgACgAAAAABBAAMAAAACAAIAAAABAAIAAAABAAAAAEAAAAUAAAAEAAUAAgABgAHAAwAAAAQABAAAAAAAAESEAAAABgAAAAEAAAAAAAAAAEAAABuAAAABAAEAAQAAAAAAAAA")
+	listOfMicros := noted("/////6AAAAAQAAAAAAAKAAwABgAFAAgACgAAAAABBAAMAAAACAAIAAAABAAIAAAABAAAAAEAAAAEAAAA1P///wAAAQwUAAAAHAAAAAQAAAABAAAAJAAAAAEAAABuAAAABAAEAAQAAAAQABQACAAGAAcADAAAABAAEAAAAAAAARIQAAAAHAAAAAQAAAAAAAAABAAAAGl0ZW0AAAYACAAGAAYAAAAAAAIA")
+	equal(t, viaParquet(t, seconds, seconds), `{"n":7} {"n":7}`)
+	opts := table.WriteOptions{Format: format("parquet")}
+	_, err := convert(opts, seconds, jsonl(`{"n":null}`), millis)
+	errorHas(t, err, `"n" has durations in seconds`, "in milliseconds", "--keep")
+	opts.Format = format("csv")
+	_, err = convert(opts, millis, listOfMicros)
+	errorHas(t, err, "in milliseconds", "in microseconds")
 }

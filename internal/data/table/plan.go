@@ -39,6 +39,13 @@ type source struct {
 	index  int
 }
 
+func (s source) input() columnar.Input {
+	if s.layout.parquet != nil && s.index < s.layout.own() {
+		return s.layout.parquet.Input(s.index)
+	}
+	return columnar.Input{Shape: s.layout.shape(s.index)}
+}
+
 func newPlan(opts WriteOptions) (*plan, error) {
 	p := &plan{WriteOptions: opts, byKey: map[string]int{}}
 	for _, layout := range opts.Inputs {
@@ -61,6 +68,9 @@ func newPlan(opts WriteOptions) (*plan, error) {
 		c := &p.carried[i]
 		if c.name != c.key && (opts.Format.Kind == JSONLines || opts.Format.Kind == Parquet) {
 			p.noteRename(c.name, c.key)
+		}
+		if err := c.checkDurations(); err != nil && opts.Format.Kind != NPY {
+			return nil, err
 		}
 		if opts.Format.Kind == Parquet {
 			if err := c.chooseType(opts.Inputs); err != nil {
@@ -278,13 +288,13 @@ func (p *plan) extras(row *outputRow, storage *[4]string) []string {
 
 func (c *carried) chooseType(inputs []*Layout) error {
 	for i, s := range c.sources {
-		next := columnar.Input{Shape: s.layout.shape(s.index)}
-		if s.layout.parquet != nil && s.index < s.layout.own() {
-			next = s.layout.parquet.Input(s.index)
-		}
-		if !c.stored.Join(next) {
-			return option.Errorf("%s and %s cannot go into one Parquet file, since column %q is %s in one and %s in the other: %s",
-				c.sources[i-1].layout.name, s.layout.name, c.key, c.stored, next, typeCure)
+		if next := s.input(); !c.stored.Join(next) {
+			rule := ""
+			if next.IsParquet() != c.sources[i-1].input().IsParquet() {
+				rule = ", and only Parquet's text and integers join with another format"
+			}
+			return option.Errorf("%s and %s cannot go into one Parquet file, since column %q is %s in one and %s in the other%s: %s",
+				c.sources[i-1].layout.name, s.layout.name, c.key, c.stored, next, rule, typeCure)
 		}
 	}
 	lacking := -len(c.sources)
@@ -295,6 +305,18 @@ func (c *carried) chooseType(inputs []*Layout) error {
 	}
 	if lacking > 0 {
 		c.stored.AllowNulls()
+	}
+	return nil
+}
+
+// checkDurations refuses counts of different units, which no output could tell apart.
+func (c *carried) checkDurations() error {
+	timed := slices.DeleteFunc(slices.Clone(c.sources), func(s source) bool { return s.input().DurationUnits() == "" })
+	for _, s := range timed {
+		if first, units := timed[0].input().DurationUnits(), s.input().DurationUnits(); units != first {
+			return option.Errorf("column %q has durations in %s in %s, and in %s in %s: save them in one unit, leave it out with %s, or write to a folder",
+				c.key, first, timed[0].layout.name, units, s.layout.name, option.Key("keep"))
+		}
 	}
 	return nil
 }

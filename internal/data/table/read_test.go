@@ -2,6 +2,7 @@ package table_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"testing/iotest"
 	"testing/synctest"
 
+	"github.com/xuri/excelize/v2"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/stoker/stoker/internal/data/table"
@@ -118,6 +120,19 @@ func TestRows(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { equal(t, brief(t, c.in), c.want) })
+	}
+}
+
+func TestANumberFormatLosesNoPartOfANumber(t *testing.T) {
+	for _, c := range []struct {
+		code  string
+		value float64
+		want  string
+	}{{"[mm]:ss", 1.05, "25:12:00"}, {"[h]:mm", 1.05, "25:12:00"}, {"00%", 0.054, "0.054"}, {"[Magenta]0.0", 1.25, "1.25"}} {
+		book := excelize.NewFile()
+		style := must(book.NewStyle(&excelize.Style{CustomNumFmt: &c.code}))
+		must(0, errors.Join(book.SetSheetCol("Sheet1", "A1", &[]any{"text", c.value}), book.SetCellStyle("Sheet1", "A2", "A2", style)))
+		equal(t, brief(t, xlsx(must(book.WriteToBuffer()).String())), `{"text":"`+c.want+`"}`)
 	}
 }
 

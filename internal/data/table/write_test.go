@@ -122,6 +122,8 @@ func TestJoin(t *testing.T) {
 	equal(t, brief(t, typed(typed(first)), typed(first)), `{"id":"1","text":"a"} {"id":"1","text":"a"}`)
 	_, err := convert(table.WriteOptions{Format: format("parquet")}, typed(first), flags)
 	errorHas(t, err, `"id"`, "STRING", "BOOLEAN")
+	_, err = convert(table.WriteOptions{Format: format("parquet")}, flags, jsonl(`{"text":"c","id":false}`))
+	errorHas(t, err, `"id"`, "only Parquet's text and integers join with another format")
 	joined := must(convert(table.WriteOptions{Format: format("parquet"), Keep: []string{"text"}}, flags, first, jsonl(`"c"`)))
 	equal(t, brief(t, input{format: "parquet", data: joined.data}), `{"text":"b"} {"text":"a"} {"text":"c"}`)
 }

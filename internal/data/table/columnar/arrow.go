@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"slices"
+	"strings"
 
 	flatbuffers "github.com/google/flatbuffers/go"
 	"github.com/parquet-go/parquet-go/format"
@@ -18,10 +19,11 @@ const (
 
 // The numbers of fields and types in Arrow's Message.fbs and Schema.fbs.
 const (
-	messageHeader                = 2
-	schemaFields, schemaMetadata = 1, 2
-	fieldDictionary              = 4
-	versionV5, headerSchema      = 4, 1
+	messageHeader                  = 2
+	schemaFields, schemaMetadata   = 1, 2
+	fieldKind, fieldType           = 2, 3
+	fieldDictionary, fieldChildren = 4, 5
+	versionV5, headerSchema        = 4, 1
 )
 
 // A message follows this mark and its own length.
@@ -34,7 +36,9 @@ type arrowNote struct {
 	message     []byte
 	fields      []offset
 	categorical []bool
-	metadata    offset
+	// durations has the units of those in each column.
+	durations []string
+	metadata  offset
 }
 
 // notesFor says that lists are of a fixed size, if any are, even when no input has a note for Arrow.
@@ -83,25 +87,55 @@ func openArrow(text string, columns int) arrowNote {
 		return arrowNote{}
 	}
 	note := arrowNote{message: slices.Clip(framed)[8:]}
-	t := flatbuffers.Table{Bytes: note.message}
-	follow := func(table offset, field int) offset {
-		t.Pos = table
-		if at := t.Offset(flatbuffers.VOffsetT(4 + 2*field)); at != 0 {
-			return t.Indirect(table + offset(at))
-		}
-		return 0
-	}
-	schema := follow(t.Indirect(0), messageHeader)
-	if vector := follow(schema, schemaFields); vector != 0 && int(t.GetUint32(vector)) == columns {
+	m := &flatMessage{Table: flatbuffers.Table{Bytes: note.message}, unvisited: len(note.message) / 4}
+	schema := m.follow(m.Indirect(0), messageHeader)
+	if vector := m.follow(schema, schemaFields); vector != 0 && int(m.GetUint32(vector)) == columns {
 		for i := range offset(columns) {
-			field := t.Indirect(vector + 4 + 4*i)
-			note.fields, note.categorical = append(note.fields, field), append(note.categorical, follow(field, fieldDictionary) != 0)
+			field := m.Indirect(vector + 4 + 4*i)
+			note.fields, note.categorical = append(note.fields, field), append(note.categorical, m.follow(field, fieldDictionary) != 0)
+			note.durations = append(note.durations, strings.Join(m.durationUnits(field), " and "))
 		}
 	}
-	if at := follow(schema, schemaMetadata); int(at) < len(note.message) {
+	if at := m.follow(schema, schemaMetadata); int(at) < len(note.message) {
 		note.metadata = at
 	}
 	return note
+}
+
+type flatMessage struct {
+	flatbuffers.Table
+	// unvisited ends the walk of a damaged note, whose fields may contain each other.
+	unvisited int
+}
+
+// at moves to a table, and gives the slot of one of its fields.
+func (m *flatMessage) at(table offset, field int) flatbuffers.VOffsetT {
+	m.Pos = table
+	return flatbuffers.VOffsetT(4 + 2*field)
+}
+
+// follow gives the place of a table's field that is a table or a vector, or 0.
+func (m *flatMessage) follow(table offset, field int) offset {
+	if at := m.Offset(m.at(table, field)); at != 0 {
+		return m.Indirect(table + offset(at))
+	}
+	return 0
+}
+
+// durationUnits lists, once each, the units of the durations at any depth of a field.
+func (m *flatMessage) durationUnits(field offset) (units []string) {
+	for fields := []offset{field}; len(fields) > 0; fields = fields[1:] {
+		if m.GetUint8Slot(m.at(fields[0], fieldKind), 0) == arrowDuration {
+			unit := m.GetInt16Slot(m.at(m.follow(fields[0], fieldType), 0), arrowMillis)
+			units = append(units, [...]string{"seconds", "milliseconds", "microseconds", "nanoseconds"}[unit])
+		}
+		children := m.follow(fields[0], fieldChildren)
+		for i := offset(0); children != 0 && i < m.GetUOffsetT(children) && m.unvisited > 0; i, m.unvisited = i+1, m.unvisited-1 {
+			fields = append(fields, m.Indirect(children+4+4*i))
+		}
+	}
+	slices.Sort(units)
+	return slices.Compact(units)
 }
 
 // extend describes the output's columns. The input's are not decoded: offsets in a flatbuffer

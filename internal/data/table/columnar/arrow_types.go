@@ -25,6 +25,7 @@ const (
 	arrowFixedBinary
 	arrowFixedList
 	arrowMap
+	arrowDuration
 )
 
 // And those of their precisions and units.

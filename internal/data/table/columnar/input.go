@@ -28,6 +28,14 @@ func (s *Schema) Input(column int) Input { return Input{schema: s, index: column
 // IsParquet reports whether rows give this column by [Writer.Copy], and not by [Writer.Put].
 func (in Input) IsParquet() bool { return in.schema != nil }
 
+// DurationUnits names the units of a Parquet column's durations, if it has any. Only Arrow's note tells those from integers.
+func (in Input) DurationUnits() string {
+	if !in.IsParquet() || in.schema.note.durations == nil {
+		return ""
+	}
+	return in.schema.note.durations[in.index]
+}
+
 // Join widens in to hold another input's column too. It reports false if no type holds both.
 func (in *Input) Join(other Input) bool {
 	if other.IsParquet() && *in == (Input{}) {

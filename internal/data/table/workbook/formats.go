@@ -16,6 +16,9 @@ const (
 // text, colours and locales.
 var decoration = regexp.MustCompile(`"[^"]*"|[\\_*].|\[[^]]*]|general`)
 
+// elapsed matches a format whose hours or minutes go on past a day.
+var elapsed = regexp.MustCompile(`\[h|\[m+]:s`)
+
 // plainFormats replaces every number format, since most of them round, and dates follow a locale.
 func plainFormats(file *excelize.File) error {
 	if file.Styles == nil || file.Styles.CellXfs == nil {
@@ -62,7 +65,7 @@ func plainCode(id int, custom map[int]string) string {
 		date = id == 22 || (!clock && ((14 <= id && id <= 17) || (27 <= id && id <= 36) || (50 <= id && id <= 58)))
 	}
 	switch {
-	case strings.Contains(lower, "[h") || (id == 46 && !isCustom):
+	case elapsed.MatchString(lower) || (id == 46 && !isCustom):
 		return "[h]:mm:ss"
 	case date && clock:
 		return dateCode + `\ ` + clockCode
@@ -70,7 +73,7 @@ func plainCode(id int, custom map[int]string) string {
 		return dateCode
 	case clock:
 		return clockCode
-	case strings.HasPrefix(units, "00") && !strings.Contains(units, "."):
+	case strings.HasPrefix(units, "00") && !strings.ContainsAny(units, ".%"):
 		// Leading zeros belong to a postal code or an id.
 		return code
 	}
