@@ -128,3 +128,30 @@ func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
+
+// announce tells of something that the summary will too. On a terminal, once is enough.
+func (p *plan) announce(notice string) {
+	if p.terminal() != nil {
+		p.Logger.Info(notice)
+	} else {
+		p.Logger.Warn(notice)
+	}
+}
+
+func (p *plan) showStatus(text string) {
+	if console := p.terminal(); console != nil {
+		console.ShowStatus(text)
+	}
+}
+
+// terminal is nil if nobody is watching.
+func (p *plan) terminal() *Console {
+	console, ok := p.Stderr.(*Console)
+	if !ok {
+		console = NewConsole(p.Stderr)
+	}
+	if !console.terminal {
+		return nil
+	}
+	return console
+}

@@ -155,3 +155,18 @@ func (p *plan) isEarlierOutput(in *input) bool {
 	}
 	return false
 }
+
+// isToolsOwn reports whether a file that a folder or glob found is a tool's own, and no part of the
+// table: Spark, Hive and pyarrow hide every name that starts with an underscore. A glob can ask for those.
+func isToolsOwn(pattern, name string) bool {
+	names := strings.Split(name, "/")
+	if base := path.Base(name); base == "dataset_info.json" || base == "dataset_infos.json" {
+		return true
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, "_") && !strings.Contains(name, "=") && !slices.ContainsFunc(strings.Split(pattern, "/"), func(segment string) bool {
+			matched, _ := path.Match(segment, name)
+			return matched && strings.HasPrefix(segment, "_")
+		})
+	})
+}

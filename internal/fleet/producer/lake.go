@@ -14,21 +14,6 @@ import (
 	"github.com/stoker/stoker/internal/data/table"
 )
 
-// isToolsOwn reports whether a file that a folder or glob found is a tool's own, and no part of the
-// table: Spark, Hive and pyarrow hide every name that starts with an underscore. A glob can ask for those.
-func isToolsOwn(pattern, name string) bool {
-	names := strings.Split(name, "/")
-	if base := path.Base(name); base == "dataset_info.json" || base == "dataset_infos.json" {
-		return true
-	}
-	return slices.ContainsFunc(names, func(name string) bool {
-		return strings.HasPrefix(name, "_") && !strings.Contains(name, "=") && !slices.ContainsFunc(strings.Split(pattern, "/"), func(segment string) bool {
-			matched, _ := path.Match(segment, name)
-			return matched && strings.HasPrefix(segment, "_")
-		})
-	})
-}
-
 // lake is a table format whose log says which of its files and rows count. Stoker reads no such
 // log, so it refuses the table.
 type lake struct {

@@ -2,8 +2,10 @@ package producer
 
 import (
 	"context"
+	"slices"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/data/table"
@@ -69,4 +71,21 @@ func parseFormat(key option.Key, value string) (table.Format, error) {
 		return format, usagef("%s: %w", key, err)
 	}
 	return format, nil
+}
+
+// inParallel returns the error of the earliest item that has one, so that a refusal is repeatable.
+func inParallel[T any](ctx context.Context, limit int, items []T, do func(context.Context, T) error) error {
+	failures := make([]error, len(items))
+	group, failed := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i := 0; i < len(items) && failed.Err() == nil; i++ {
+		group.Go(func() error {
+			failures[i] = do(ctx, items[i])
+			return failures[i]
+		})
+	}
+	if group.Wait() == nil {
+		return context.Cause(ctx)
+	}
+	return failures[slices.IndexFunc(failures, func(err error) bool { return err != nil })]
 }

@@ -2,6 +2,8 @@ package producer
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 
@@ -58,4 +60,28 @@ func (p *plan) writesTo(location string) bool {
 		checkpoints := bucket.Dir(journal.Folder(t.location))
 		return (isPart && bucket.Same(p.fileOf(t, part), location)) || bucket.Same(checkpoints, bucket.Dir(bucket.Dir(location)))
 	})
+}
+
+func (j *Job) writeReport(ctx context.Context, s any) error {
+	if j.Report == "" {
+		return nil
+	}
+	report, err := json.MarshalIndent(s, "", "  ")
+	if report = append(report, '\n'); err == nil && j.Report == standardStream {
+		_, err = NewConsole(j.Stdout).Write(report)
+	} else if err == nil {
+		err = bucket.WriteFile(ctx, j.Report, report)
+	}
+	if err != nil {
+		return fmt.Errorf("the output is complete, but the report cannot be written: %w", err)
+	}
+	return nil
+}
+
+// WriteReport writes the report of a job whose shards are all done, if it asked for one.
+func WriteReport(ctx context.Context, job Job, s *Summary) error {
+	if err := job.confine(); err != nil {
+		return err
+	}
+	return job.writeReport(ctx, s)
 }

@@ -1,11 +1,8 @@
 package producer
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/stoker/stoker/internal/data/bucket"
 	"github.com/stoker/stoker/internal/data/table"
@@ -61,71 +58,4 @@ func (p *plan) findShard(ctx context.Context, format table.Format) error {
 	}
 	file.Name = p.Shard.Name
 	return p.addInput(&input{Info: file, format: format}, true)
-}
-
-// WriteReport writes the report of a job whose shards are all done, if it asked for one.
-func WriteReport(ctx context.Context, job Job, s *Summary) error {
-	if err := job.confine(); err != nil {
-		return err
-	}
-	return job.writeReport(ctx, s)
-}
-
-// Add counts a shard into the summary of its job, which has now taken elapsed.
-func (s *Summary) Add(shard *Summary, elapsed time.Duration) {
-	before := *s
-	s.Output, s.Seconds = shard.Output, max(elapsed.Seconds(), shard.Seconds, before.Seconds)
-	s.Rows, s.Failed, s.Truncated = s.Rows+shard.Rows, s.Failed+shard.Failed, s.Truncated+shard.Truncated
-	s.CutOff, s.ReusedRows, s.Provenance = s.CutOff+shard.CutOff, s.ReusedRows+shard.ReusedRows, cmp.Or(s.Provenance, shard.Provenance)
-	s.ResumedRows, s.DeduplicatedRows = s.ResumedRows+shard.ResumedRows, s.DeduplicatedRows+shard.DeduplicatedRows
-	s.WrittenFiles, s.SkippedFiles = s.WrittenFiles+shard.WrittenFiles, s.SkippedFiles+shard.SkippedFiles
-	s.Tokens, s.GuardedCells = s.Tokens+shard.Tokens, s.GuardedCells+shard.GuardedCells
-	s.InputTokens, s.OutputTokens = s.Tokens, s.OutputTokens+shard.OutputTokens
-	s.RowsPerSecond = float64(s.Rows-s.ResumedRows-s.ReusedRows) / s.Seconds
-	positions := before.positions() + shard.positions()
-	s.PaddingShare = shareOf(positions-float64(s.Tokens), positions)
-
-	s.FirstErrors = append(append([]RowError{}, s.FirstErrors...), shard.FirstErrors...)
-	s.FirstErrors = s.FirstErrors[:min(len(s.FirstErrors), shownErrors)]
-	s.RenamedColumns, s.Notices = union(s.RenamedColumns, shard.RenamedColumns), union(s.Notices, shard.Notices)
-
-	s.LeftOut = append(s.LeftOut, shard.LeftOut...) // documents are one shard
-
-	s.Workers = []Worker{}
-	var busy float64
-	for _, part := range []*Summary{&before, shard} {
-		for _, worker := range part.Workers {
-			i := slices.IndexFunc(s.Workers, func(w Worker) bool { return w.ID == worker.ID })
-			if i < 0 {
-				i, s.Workers = len(s.Workers), append(s.Workers, Worker{ID: worker.ID, Device: worker.Device})
-			}
-			share := worker.BusyShare * part.Seconds / s.Seconds
-			s.Workers[i].Rows += worker.Rows
-			s.Workers[i].BusyShare, busy = min(1, s.Workers[i].BusyShare+share), busy+share
-		}
-	}
-	slices.SortFunc(s.Workers, func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
-	// Shards that run side by side each see only their own part of the workers' time.
-	if s.Bottleneck, s.Advice = shard.Bottleneck, shard.Advice; busy > saturated*float64(len(s.Workers)) {
-		s.Bottleneck, s.Advice = "workers", addWorkers
-	}
-}
-
-// union has each item once, in order of first appearance. It is never nil, as a report's lists are not.
-func union[T comparable](lists ...[]T) []T {
-	items := []T{}
-	for _, item := range slices.Concat(lists...) {
-		if !slices.Contains(items, item) {
-			items = append(items, item)
-		}
-	}
-	return items
-}
-
-// positions counts tokens and padding.
-func (s *Summary) positions() float64 {
-	if s.Tokens == 0 {
-		return 0
-	}
-	return float64(s.Tokens) / (1 - s.PaddingShare)
 }

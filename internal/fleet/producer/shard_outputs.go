@@ -5,57 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/stoker/stoker/internal/data/bucket"
-	"github.com/stoker/stoker/internal/fleet/journal"
 	"github.com/stoker/stoker/messages"
 )
-
-// probeParts finds what earlier jobs left of a shard's parts. If each of many shards listed the
-// folder that they share, the job's time would grow with the square of its files.
-func (p *plan) probeParts(ctx context.Context, t *target) error {
-	for from, to := 0, 1; ; from, to = to, 2*to {
-		var batch []*leftover
-		for part := from; part < to; part++ {
-			batch = append(batch, &leftover{location: p.fileOf(t, part)})
-		}
-		var there sync.Map
-		err := inParallel(ctx, 2*filesInFlight, batch, func(ctx context.Context, l *leftover) (err error) {
-			if err := p.Root.checkOutput(l.location); err != nil {
-				return err
-			}
-			l.file, err = statIfThere(ctx, l.location)
-			found := l.file
-			if found == nil && err == nil {
-				found, err = statIfThere(ctx, journal.Folder(l.location))
-			}
-			if found != nil {
-				there.Store(l, true)
-			}
-			return err
-		})
-		for i, l := range batch {
-			if _, ok := there.Load(l); ok {
-				t.found[from+i] = l
-			}
-		}
-		if err != nil || t.found[to-1] == nil {
-			return err
-		}
-	}
-}
-
-// hasGap reports whether probeParts could stop short of a part.
-func (t *target) hasGap() bool {
-	for part := range t.found {
-		if part >= len(t.found) {
-			return true
-		}
-	}
-	return false
-}
 
 // ErrOutputWrong marks what [CheckOutputs] has found, as opposed to a failure to look.
 var ErrOutputWrong = errors.New("the job's output is not as it was written")

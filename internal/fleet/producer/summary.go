@@ -1,18 +1,12 @@
 package producer
 
 import (
-	"context"
-	"encoding/json"
+	"cmp"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
-	"go.uber.org/zap"
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
-
 	"github.com/stoker/stoker/client"
-	"github.com/stoker/stoker/internal/data/bucket"
 	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/data/table"
 	"github.com/stoker/stoker/internal/fleet/journal"
@@ -89,10 +83,6 @@ func (t *tally) add(r *journal.Record) {
 	*t = tally{t.files + 1, t.rows + r.Rows, t.failed + r.Failed, t.truncated + r.Truncated, t.cutOff + r.CutOff}
 }
 
-// timings are the job's whole time, the span since a worker first answered, and the time for
-// which the reader and the writer were not waiting for the fleet or for each other.
-type timings struct{ whole, span, reading, writing time.Duration }
-
 func summarize(r *reader, w *writer, stats client.Stats, took timings) Summary {
 	s := Summary{
 		Output: w.Output, Rows: r.skipped.rows + w.written.rows,
@@ -122,121 +112,61 @@ func shareOf[T float64 | time.Duration](part, whole T) float64 {
 	return min(float64(part)/float64(whole), 1)
 }
 
-const (
-	saturated  = 0.6
-	addWorkers = "add workers or faster devices"
-)
+// Add counts a shard into the summary of its job, which has now taken elapsed.
+func (s *Summary) Add(shard *Summary, elapsed time.Duration) {
+	before := *s
+	s.Output, s.Seconds = shard.Output, max(elapsed.Seconds(), shard.Seconds, before.Seconds)
+	s.Rows, s.Failed, s.Truncated = s.Rows+shard.Rows, s.Failed+shard.Failed, s.Truncated+shard.Truncated
+	s.CutOff, s.ReusedRows, s.Provenance = s.CutOff+shard.CutOff, s.ReusedRows+shard.ReusedRows, cmp.Or(s.Provenance, shard.Provenance)
+	s.ResumedRows, s.DeduplicatedRows = s.ResumedRows+shard.ResumedRows, s.DeduplicatedRows+shard.DeduplicatedRows
+	s.WrittenFiles, s.SkippedFiles = s.WrittenFiles+shard.WrittenFiles, s.SkippedFiles+shard.SkippedFiles
+	s.Tokens, s.GuardedCells = s.Tokens+shard.Tokens, s.GuardedCells+shard.GuardedCells
+	s.InputTokens, s.OutputTokens = s.Tokens, s.OutputTokens+shard.OutputTokens
+	s.RowsPerSecond = float64(s.Rows-s.ResumedRows-s.ReusedRows) / s.Seconds
+	positions := before.positions() + shard.positions()
+	s.PaddingShare = shareOf(positions-float64(s.Tokens), positions)
 
-// bottleneck names the stage that was busy for most of the job. The preprocessors' time is not
-// known here: they are the limit when every other stage spent much of its time waiting.
-func bottleneck(stats client.Stats, took timings, spelling option.Spelling) (stage, advice string) {
-	const longEnough = time.Second
-	var working time.Duration
-	for _, worker := range stats.Workers {
-		working += worker.Busy / time.Duration(len(stats.Workers))
-	}
-	busiest := max(working, took.reading, took.writing)
-	switch {
-	case took.span >= longEnough && shareOf(busiest, took.span) < saturated && stats.WindowWait > stats.QueueWait:
-		return "reading", "raise " + spelling.Of(option.Key("window")) + ", since reading waited for earlier rows while workers were idle"
-	case took.span >= longEnough && shareOf(busiest, took.span) < saturated:
-		return "preprocessors", "add preprocessors or give them more cores, unless other jobs had the workers"
-	case busiest == working || shareOf(working, took.span) > 0.9:
-		stage, advice = "workers", addWorkers
-	case busiest == took.writing:
-		stage, advice = "writing", "write Parquet or to faster storage, or split the input among several producers"
-	default:
-		stage, advice = "reading", "read from faster storage, or split the input among several producers"
-	}
-	if took.span < longEnough {
-		advice = "nothing to add for so short a job"
-	}
-	return stage, advice
-}
+	s.FirstErrors = append(append([]RowError{}, s.FirstErrors...), shard.FirstErrors...)
+	s.FirstErrors = s.FirstErrors[:min(len(s.FirstErrors), shownErrors)]
+	s.RenamedColumns, s.Notices = union(s.RenamedColumns, shard.RenamedColumns), union(s.Notices, shard.Notices)
 
-var numbers = message.NewPrinter(language.English)
+	s.LeftOut = append(s.LeftOut, shard.LeftOut...) // documents are one shard
 
-// rate keeps two digits of one as slow as a generator's on a CPU.
-func rate(rowsPerSecond float64) string {
-	if 0 < rowsPerSecond && rowsPerSecond < 10 {
-		return fmt.Sprintf("%.2g rows/s", rowsPerSecond)
-	}
-	return numbers.Sprintf("%.0f rows/s", rowsPerSecond)
-}
-
-func count[T int | int64](n T, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return numbers.Sprintf("%d %s", n, noun)
-}
-
-// lines are the summary for a person.
-func (s *Summary) lines() []string {
-	destination := s.Output
-	if destination == standardStream {
-		destination = "standard output"
-	}
-	lines := []string{numbers.Sprintf("%s to %s in %.1f s (%s): %d failed, %d truncated",
-		count(s.Rows, "row"), destination, s.Seconds, rate(s.RowsPerSecond), s.Failed, s.Truncated)}
-	add := func(when bool, format string, args ...any) {
-		if when {
-			lines = append(lines, numbers.Sprintf(format, args...))
+	s.Workers = []Worker{}
+	var busy float64
+	for _, part := range []*Summary{&before, shard} {
+		for _, worker := range part.Workers {
+			i := slices.IndexFunc(s.Workers, func(w Worker) bool { return w.ID == worker.ID })
+			if i < 0 {
+				i, s.Workers = len(s.Workers), append(s.Workers, Worker{ID: worker.ID, Device: worker.Device})
+			}
+			share := worker.BusyShare * part.Seconds / s.Seconds
+			s.Workers[i].Rows += worker.Rows
+			s.Workers[i].BusyShare, busy = min(1, s.Workers[i].BusyShare+share), busy+share
 		}
 	}
-	add(s.CutOff > 0, "%s cut off before the model finished (finish_reason is length): raise --max-new-tokens", count(s.CutOff, "output"))
-	for _, notice := range s.Notices {
-		add(true, "note: %s", notice)
+	slices.SortFunc(s.Workers, func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) })
+	// Shards that run side by side each see only their own part of the workers' time.
+	if s.Bottleneck, s.Advice = shard.Bottleneck, shard.Advice; busy > saturated*float64(len(s.Workers)) {
+		s.Bottleneck, s.Advice = "workers", addWorkers
 	}
-	add(s.WrittenFiles != 1 || s.SkippedFiles > 0, "%s written, %d skipped as already done", count(s.WrittenFiles, "file"), s.SkippedFiles)
-	add(s.ResumedRows > 0, "%s resumed from an earlier run", count(s.ResumedRows, "row"))
-	add(s.ReusedRows > 0, "%s kept from the earlier output, %d new or changed", count(s.ReusedRows, "row"), s.Rows-s.ReusedRows-s.ResumedRows)
-	add(s.RemovedFiles > 0, "%s deleted, whose input is gone", count(s.RemovedFiles, "file"))
-	add(s.DeduplicatedRows > 0, "%s not computed again", count(s.DeduplicatedRows, "repeated row"))
-	add(s.GuardedCells > 0, "%s guarded with an apostrophe, since a spreadsheet would run formulas (--raw-cells turns that off)", count(s.GuardedCells, "cell"))
-	for _, rename := range s.RenamedColumns {
-		add(true, "column %q is written as %q, to keep the columns' names apart", rename.From, rename.To)
-	}
-	add(s.OutputTokens > 0, "%s, %s", count(s.InputTokens, "input token"), count(s.OutputTokens, "output token"))
-	add(s.Tokens > 0 && s.OutputTokens == 0, "%s, %.1f%% padding", count(s.Tokens, "token"), 100*s.PaddingShare)
-	for _, w := range s.Workers {
-		add(true, "worker %s on %s: %s, %.0f%% busy", w.ID, w.Device, count(w.Rows, "row"), 100*w.BusyShare)
-	}
-	add(len(s.Workers) > 0, "bottleneck: %s (%s)", s.Bottleneck, s.Advice)
-	for _, e := range s.FirstErrors {
-		add(true, "failed: %s", e)
-	}
-	unshown := s.Failed - int64(len(s.FirstErrors))
-	noun := "failed row"
-	if len(s.FirstErrors) > 0 {
-		noun = "other " + noun
-	}
-	add(unshown > 0, "%s: see the output's error column", count(unshown, noun))
-	return lines
 }
 
-// present shows the summary and writes the report.
-func (p *plan) present(ctx context.Context, s *Summary) error {
-	if console := p.terminal(); console != nil {
-		fmt.Fprintln(console, strings.Join(s.lines(), "\n  "))
-	} else {
-		p.Logger.Info(strings.Join(s.lines(), "; "), zap.Int64("rows", s.Rows), zap.Int64("failed", s.Failed))
+// union has each item once, in order of first appearance. It is never nil, as a report's lists are not.
+func union[T comparable](lists ...[]T) []T {
+	items := []T{}
+	for _, item := range slices.Concat(lists...) {
+		if !slices.Contains(items, item) {
+			items = append(items, item)
+		}
 	}
-	return p.writeReport(ctx, s)
+	return items
 }
 
-func (j *Job) writeReport(ctx context.Context, s any) error {
-	if j.Report == "" {
-		return nil
+// positions counts tokens and padding.
+func (s *Summary) positions() float64 {
+	if s.Tokens == 0 {
+		return 0
 	}
-	report, err := json.MarshalIndent(s, "", "  ")
-	if report = append(report, '\n'); err == nil && j.Report == standardStream {
-		_, err = NewConsole(j.Stdout).Write(report)
-	} else if err == nil {
-		err = bucket.WriteFile(ctx, j.Report, report)
-	}
-	if err != nil {
-		return fmt.Errorf("the output is complete, but the report cannot be written: %w", err)
-	}
-	return nil
+	return float64(s.Tokens) / (1 - s.PaddingShare)
 }

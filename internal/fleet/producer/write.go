@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/data/table"
 	"github.com/stoker/stoker/internal/fleet/journal"
+	"github.com/stoker/stoker/internal/fleet/openai"
 	"github.com/stoker/stoker/messages"
 )
 
@@ -308,3 +310,18 @@ type standardOutput struct{ io.Writer }
 
 func (standardOutput) Commit() error { return nil }
 func (standardOutput) Abort()        {}
+
+func (p *plan) put(rows *table.Writer, r *row, entry *journal.Entry) error {
+	if !p.selection.requests {
+		outcome := entry.Outcome
+		if r.passage != nil {
+			outcome.Values = slices.Concat(r.passage, outcome.Values)
+		}
+		return rows.Write(r.record, outcome, entry.Origin)
+	}
+	line, err := openai.OutputLine(r.customID, r.record.Line(), entry.Outcome, entry.Origin)
+	if err != nil {
+		return fmt.Errorf("a worker's answer to line %d is not JSON: %w", r.record.Line(), err)
+	}
+	return rows.WriteLine(line)
+}
