@@ -6,7 +6,8 @@ import (
 	"github.com/stoker/stoker/internal/data/option"
 )
 
-// ErrUsage marks an error in the command itself, as opposed to its files or the fleet.
+// ErrUsage marks an error in the command itself, as opposed to its files or the fleet. A column that an input
+// lacks is the file's fault, since the same command may suit the next shard.
 var ErrUsage = errors.New("wrong usage")
 
 type usageError struct{ error }
