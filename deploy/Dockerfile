@@ -35,8 +35,9 @@ RUN install -d -o 65532 -g 65532 /store
 USER 65532:65532
 
 FROM debian:bookworm-slim AS base
-# curl is for the health check, and zlib for cuDNN. A new volume takes the mode of /cache, which suits whichever user is chosen.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl zlib1g \
+# curl is for the health check, zlib for cuDNN, and libgomp for oneDNN.
+# A new volume takes the mode of /cache, which suits whichever user is chosen.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl libgomp1 zlib1g \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --no-create-home stoker \
     && install -d -m 1777 /cache

@@ -15,6 +15,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/cli"
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sys/cpu"
 )
 
 func loadCompose(t *testing.T, env []string, files ...string) *types.Project {
@@ -166,4 +167,17 @@ func requireServing(t *testing.T, broker, producer *container, data string) {
 			t.Errorf("with the key %q the gateway answers %d, want %d: %s", key, status, want, reply)
 		}
 	}
+}
+
+func TestTheCPUImageHasAllThatBF16Needs(t *testing.T) {
+	if !slices.ContainsFunc(stages["base"].runs, func(run string) bool { return strings.Contains(run, " libgomp1 ") }) {
+		t.Error("the image lacks libgomp1")
+	}
+	if !thorough || !cpu.X86.HasAVX512BW {
+		t.Skip("the rest takes AVX-512, and the image's own libraries: run deploy/check")
+	}
+	volumes := openFolder(t)
+	project := loadCompose(t, []string{"STOKER_DATA=" + newData(t), "STOKER_MODEL=/data/tiny", "STOKER_PRECISION=bf16"})
+	broker := launch(t, composeSpec(t, project.Services["nats"], volumes), nil).healthy()
+	launch(t, composeSpec(t, project.Services["gpuworker"], volumes), broker).healthy().stop()
 }

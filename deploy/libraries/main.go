@@ -1,5 +1,5 @@
 // Command libraries fills a new folder with the pinned ONNX Runtime, for an image or a release
-// archive. A worker finds it there when the folder is lib/ beside the program.
+// archive. The CPU's comes with oneDNN, for bf16. A worker finds them when the folder is lib/ beside the program.
 //
 //	go run ./deploy/libraries [-cuda 12|13] FOLDER
 package main
@@ -46,9 +46,13 @@ func bundle(dest string, cuda int) error {
 		return err
 	}
 	for _, library := range fetched {
-		if err := moveWheel(filepath.Dir(library), dest); err != nil {
+		if err := moveWheel(library, dest); err != nil {
 			return err
 		}
+	}
+	// The folder must now serve by itself.
+	if err := os.Setenv("STOKER_LIBRARY_PATH", dest); err != nil {
+		return err
 	}
 	_, err = find(dest, &libs.Finder{CacheDir: cache, Named: dest}, cuda)
 	return err
@@ -64,10 +68,15 @@ func find(root string, finder *libs.Finder, cuda int) ([]string, error) {
 	} else {
 		found, err = finder.CUDA(context.Background(), cuda)
 	}
+	libraries := append([]string{found.Runtime}, found.Preload...)
+	if err == nil && cuda == 0 && libs.HasOneDNN() {
+		var oneDNN string
+		oneDNN, err = finder.OneDNN(context.Background())
+		libraries = append(libraries, oneDNN)
+	}
 	if err != nil {
 		return nil, err
 	}
-	libraries := append(found.Preload, found.Runtime) //nolint:gocritic // found is not used again
 	for _, library := range libraries {
 		if !strings.HasPrefix(library, root) {
 			return nil, fmt.Errorf("%s is installed here and would be shipped in place of the pinned one: "+
@@ -77,14 +86,19 @@ func find(root string, finder *libs.Finder, cuda int) ([]string, error) {
 	return libraries, nil
 }
 
-// moveWheel empties an unpacked wheel into dest. Licences share their names, so they get a folder each.
-func moveWheel(wheel, dest string) error {
+// moveWheel empties a library's unpacked wheel into dest. Licences share their names, so they get a folder each.
+func moveWheel(library, dest string) error {
+	wheel, name := filepath.Split(library)
 	licences := filepath.Join(dest, "licenses", filepath.Base(wheel))
 	if err := os.MkdirAll(licences, 0o755); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(wheel)
 	for _, entry := range entries {
+		// A wheel cannot hold links, so libx.so and libx.so.3 are whole copies of libx.so.3.2.
+		if strings.HasPrefix(name, entry.Name()+".") {
+			continue
+		}
 		to := licences
 		if strings.HasPrefix(entry.Name(), "lib") {
 			to = dest

@@ -1,16 +1,11 @@
 package libs
 
 import (
-	"cmp"
 	"context"
-	"debug/elf"
-	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // CUDA is a GPU build of ONNX Runtime with the NVIDIA libraries that it needs.
@@ -32,15 +27,6 @@ type component struct {
 	besideCuBLAS bool
 	wheel        wheel
 }
-
-// provider is what a runtime's CUDA provider is linked against.
-type provider struct {
-	major   int
-	linked  []string
-	symbols map[string][]string // by library
-}
-
-var errCPUOnly = errors.New("a CPU-only runtime: it has no libonnxruntime_providers_cuda.so beside it")
 
 // CUDA returns a runtime and libraries built for CUDA version newest or an earlier one. Builds of
 // ONNX Runtime that are CPU-only or too new are passed over, unless one was named.
@@ -81,7 +67,7 @@ func (f *Finder) CUDA(ctx context.Context, newest int) (CUDA, error) {
 
 func (f *Finder) gpuRuntime(ctx context.Context, newest int) (string, error) {
 	if f.Named != "" {
-		return f.named()
+		return f.named(gpuRuntimeIn)
 	}
 	var majors []int
 	near := besideProgram()
@@ -92,7 +78,7 @@ func (f *Finder) gpuRuntime(ctx context.Context, newest int) (string, error) {
 		}
 	}
 	library := f.search(ctx, near, func(dir string) string {
-		library := runtimeIn(dir)
+		library := gpuRuntimeIn(dir)
 		if _, err := readProvider(library, newest); library == "" || err != nil {
 			return ""
 		}
@@ -113,6 +99,15 @@ func (f *Finder) gpuRuntime(ctx context.Context, newest int) (string, error) {
 		}) != ""
 	})
 	return f.fetchRuntime(ctx, toolkits[majors[max(installed, 0)]].runtime)
+}
+
+// gpuRuntimeIn is runtimeIn, but takes a GPU build before a newer one for the CPU.
+func gpuRuntimeIn(dir string) string {
+	libraries := runtimesIn(dir)
+	if i := slices.IndexFunc(libraries, gpuBuild); i >= 0 {
+		return libraries[i]
+	}
+	return runtimeIn(dir)
 }
 
 func (f *Finder) fetchComponent(ctx context.Context, c component, p *provider) (string, error) {
@@ -150,67 +145,4 @@ func (c component) in(dir string) []string {
 		paths = append(paths, path)
 	}
 	return paths
-}
-
-// readProvider reads the CUDA provider beside a runtime. Its errors complete "the runtime is".
-func readProvider(library string, newest int) (*provider, error) {
-	path := filepath.Join(filepath.Dir(library), "libonnxruntime_providers_cuda.so")
-	if !exists(path) {
-		return nil, errCPUOnly
-	}
-	file, err := elf.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("damaged: %w", err)
-	}
-	defer file.Close()
-	linked, linkedErr := file.ImportedLibraries()
-	symbols, symbolsErr := file.ImportedSymbols()
-	if err := cmp.Or(linkedErr, symbolsErr); err != nil {
-		return nil, fmt.Errorf("damaged: %w", err)
-	}
-	p := &provider{linked: linked, symbols: map[string][]string{}}
-	for _, symbol := range symbols {
-		p.symbols[symbol.Library] = append(p.symbols[symbol.Library], symbol.Name)
-	}
-	for _, name := range linked {
-		if version, found := strings.CutPrefix(name, "libcudart.so."); found {
-			p.major, _ = strconv.Atoi(version)
-		}
-	}
-	if _, known := toolkits[p.major]; !known {
-		return nil, errors.New("not built for CUDA 12 or 13")
-	}
-	if p.major > newest {
-		return nil, fmt.Errorf("built for CUDA %d, while this driver and GPU go up to CUDA %d", p.major, newest)
-	}
-	return p, nil
-}
-
-// satisfiedBy reports whether the libraries have every function that the provider calls. An older
-// PyTorch brings libraries with the right names that do not.
-func (p *provider) satisfiedBy(libraries []string) bool {
-	for _, path := range libraries {
-		if wanted := p.symbols[filepath.Base(path)]; wanted != nil && !exports(path, wanted) {
-			return false
-		}
-	}
-	return libraries != nil
-}
-
-func exports(path string, wanted []string) bool {
-	file, err := elf.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	symbols, _ := file.DynamicSymbols()
-	defined := make(map[string]bool, len(symbols))
-	for _, symbol := range symbols {
-		defined[symbol.Name] = defined[symbol.Name] || symbol.Section != elf.SHN_UNDEF
-	}
-	return !slices.ContainsFunc(wanted, func(name string) bool { return !defined[name] })
-}
-
-func platform() string {
-	return runtime.GOOS + "/" + runtime.GOARCH
 }

@@ -48,7 +48,7 @@ func newInstall(t *testing.T, major int) install {
 		write(t, filepath.Join(in.cuDNN, "libcudnn_graph.so.9"), ""),
 		write(t, filepath.Join(in.cuDNN, "libcudnn.so.9"), ""),
 	}
-	write(t, filepath.Join(in.runtime, "libonnxruntime.so.1.30.0"), "")
+	compile(t, filepath.Join(in.runtime, "libonnxruntime.so.1.26.0"), "void OrtSessionOptionsAppendExecutionProvider_CUDA(void) {}")
 	compile(t, filepath.Join(in.runtime, "libonnxruntime_providers_cuda.so"),
 		"void cudaNew(void), lt(void); void run(void) { cudaNew(); lt(); }", in.preload[:2]...)
 	return in
@@ -90,5 +90,37 @@ func TestFindingCUDA(t *testing.T) {
 			_, err := f.CUDA(t.Context(), c.newest)
 			wantError(t, err, c.want)
 		})
+	}
+}
+
+func TestTheCPUPackageInTheSameFolderIsNotTakenForTheGPUs(t *testing.T) {
+	in := newInstall(t, 13)
+	const cpuSource = "void OrtSessionOptionsAppendExecutionProvider_CPU(void) {}"
+	gpu, cpu := runtimeIn(in.runtime), compile(t, filepath.Join(in.runtime, "libonnxruntime.so.1.30.0"), cpuSource)
+	f := bareMachine(t, in.runtime, in.toolkit, in.cuDNN)
+	for _, f.Named = range []string{"", in.runtime} {
+		if got, err := f.CUDA(t.Context(), 13); got.Runtime != gpu {
+			t.Errorf("beside a newer CPU build, with %q named: got %v, %v", f.Named, got, err)
+		}
+	}
+	f.Named = cpu
+	_, err := f.CUDA(t.Context(), 13)
+	wantError(t, err, "CPU-only runtime")
+
+	// One of the same version overwrites the library, and leaves the provider.
+	compile(t, gpu, cpuSource)
+	f.Named = ""
+	_, err = f.CUDA(t.Context(), 13)
+	wantError(t, err, "no pip", "onnxruntime-gpu==1.30.0")
+}
+
+func TestOneDNNIsTakenFromBesideTheProgramAndNotFromTheSystem(t *testing.T) {
+	library := write(t, filepath.Join(tempDir(t), oneDNNFile), "")
+	f := bareMachine(t, filepath.Dir(library))
+	_, err := f.OneDNN(t.Context())
+	wantError(t, err, "no pip", "onednn-cpu-gomp")
+	t.Setenv("STOKER_LIBRARY_PATH", filepath.Dir(library))
+	if got, err := f.OneDNN(t.Context()); got != library {
+		t.Errorf("got %q, %v", got, err)
 	}
 }

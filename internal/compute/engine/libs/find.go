@@ -36,7 +36,7 @@ type Finder struct {
 // CPU returns the path of an ONNX Runtime library. A GPU build serves as well as any.
 func (f *Finder) CPU(ctx context.Context) (string, error) {
 	if f.Named != "" {
-		return f.named()
+		return f.named(runtimeIn)
 	}
 	pinned, published := cpuRuntimes[platform()]
 	near := besideProgram()
@@ -63,7 +63,7 @@ func (f *Finder) fetchRuntime(ctx context.Context, w wheel) (string, error) {
 	return "", fmt.Errorf("%s has lost its library: delete that folder, and it will be fetched again", dir)
 }
 
-func (f *Finder) named() (string, error) {
+func (f *Finder) named(look func(dir string) string) (string, error) {
 	path, err := filepath.Abs(f.Named)
 	if err != nil {
 		return "", err
@@ -77,7 +77,7 @@ func (f *Finder) named() (string, error) {
 	}
 	// A folder of libraries, a release archive, the Python package, or an unzipped wheel.
 	for _, sub := range []string{".", "lib", "capi", "onnxruntime/capi"} {
-		if library := runtimeIn(filepath.Join(path, sub)); library != "" {
+		if library := look(filepath.Join(path, sub)); library != "" {
 			return library, nil
 		}
 	}
@@ -110,7 +110,15 @@ var runtimeFile = regexp.MustCompile(`^libonnxruntime(?:\.so)?(?:\.1(?:\.(\d+)\.
 
 // runtimeIn returns the newest ONNX Runtime library in dir that is not known to be too old, or "".
 func runtimeIn(dir string) string {
-	best, bestMinor := "", oldestMinor-1
+	if libraries := runtimesIn(dir); libraries != nil {
+		return libraries[0]
+	}
+	return ""
+}
+
+// runtimesIn lists all such libraries, the newest first.
+func runtimesIn(dir string) (libraries []string) {
+	minors := map[string]int{}
 	entries, _ := os.ReadDir(dir) // most of the folders searched do not exist
 	for _, entry := range entries {
 		if !runtimeFile.MatchString(entry.Name()) {
@@ -124,16 +132,17 @@ func runtimeIn(dir string) string {
 		if version := runtimeFile.FindStringSubmatch(filepath.Base(target)); version != nil && version[1] != "" {
 			minor, _ = strconv.Atoi(version[1])
 		}
-		if minor > bestMinor {
-			best, bestMinor = target, minor
+		if minor >= oldestMinor {
+			libraries, minors[target] = append(libraries, target), minor
 		}
 	}
-	return best
+	slices.SortStableFunc(libraries, func(a, b string) int { return minors[b] - minors[a] })
+	return libraries
 }
 
 // besideProgram begins with the folders that a launcher, such as the Python package's, says belong to the program.
 func besideProgram() []string {
-	given := filepath.SplitList(os.Getenv("STOKER_LIBRARY_PATH"))
+	given := slices.DeleteFunc(filepath.SplitList(os.Getenv("STOKER_LIBRARY_PATH")), func(dir string) bool { return dir == "" })
 	program, err := os.Executable()
 	if err != nil {
 		return given
@@ -192,4 +201,8 @@ func firstMatch(dir, pattern string) string {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
+}
+
+func platform() string {
+	return runtime.GOOS + "/" + runtime.GOARCH
 }
