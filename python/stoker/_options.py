@@ -92,7 +92,7 @@ class Options(FileOptions, total=False):
     min_pixels: int
 
     device: str
-    precision: Literal["fp32", "fp16", "bf16", "int8"]
+    precision: Literal["fp32", "fp16", "bf16", "int8", "int4"]
     threads: int
     slice_tokens: int
     slice_timeout: str

@@ -1,15 +1,17 @@
 import json
 import os
+import re
+import runpy
 import signal
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import pandas as pd
 import pytest
 import stoker
-from conftest import COMMANDS, TEXTS, tiny
+from conftest import COMMANDS, ROOT, TEXTS, tiny
 from stoker._options import NAMES
 
 
@@ -60,9 +62,35 @@ def test_the_options_are_the_flags() -> None:
     }
 
 
+def test_an_option_with_a_few_values_has_all_of_the_flags() -> None:
+    for flag, name in NAMES.items():
+        if get_origin(kind := stoker.Options.__annotations__[name]) is Literal:
+            listed = subprocess.check_output([COMMANDS / "stoker", "__complete", "run", flag, ""], text=True)
+            assert list(get_args(kind)) == listed.split()
+
+
 def test_every_program_is_a_command() -> None:
     for program in ("stoker", "producer", "preprocessor", "gpuworker"):
         assert subprocess.check_output([COMMANDS / program, "version"], text=True).startswith(program + " ")
+
+
+@pytest.mark.filterwarnings("ignore::stoker.StokerWarning")
+def test_the_manuals_examples_run(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    # A folder wins over a hub id.
+    for model, stand_in in {
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "bert-classify",
+        "sentence-transformers/all-MiniLM-L6-v2": "bert-embed",
+        "HuggingFaceTB/SmolLM2-135M-Instruct": "llama-generate",
+        "google-t5/t5-small": "t5",
+    }.items():
+        Path(model).parent.mkdir()
+        Path(model).symlink_to(tiny(stand_in))
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text())
+    Path("manual.py").write_text("".join(blocks))
+    names = runpy.run_path("manual.py")
+    assert len(names["labelled"]) == len(names["vectors"]) == len(names["embedded"]) == 40
 
 
 # It says when rows have been computed, and then when it has been interrupted.
