@@ -60,7 +60,7 @@ func (f *fleet) requireEverythingWorks() {
 		j.requireReference(t, readJSONLines(t, filepath.Join(root, name)))
 	}
 	// The services came after the gateway, which so has heard of them and not only read a list.
-	eventually(t, "the gateway knows the worker", func() bool { return gateway.call("/health", "").status == http.StatusOK })
+	gateway.awaitHealth(http.StatusOK)
 	gateway.expect("/info", "", http.StatusOK, j.model)
 	if table := operate("status").exits(0).stdout.String(); !strings.Contains(table, "worker") || !strings.Contains(table, "done") {
 		t.Errorf("the status is:\n%s", table)

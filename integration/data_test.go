@@ -1,15 +1,16 @@
 package integration
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/stoker/stoker/internal/data/bucket"
+	"github.com/stoker/stoker/internal/testenv"
 )
 
 // writeRows makes a CSV file of id and text, with texts that all differ and vary in length.
@@ -25,7 +26,7 @@ func writeRows(t *testing.T, rows int) string {
 		}
 		csv = append(csv, '\n')
 	}
-	path := filepath.Join(t.TempDir(), "rows.csv")
+	path := scratch(t, "rows.csv")
 	must(t, os.WriteFile(path, csv, 0o600))
 	return path
 }
@@ -33,81 +34,49 @@ func writeRows(t *testing.T, rows int) string {
 // undisturbed is the JSON Lines output of `stoker run`.
 func undisturbed(t *testing.T, input, model string, args ...string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "undisturbed.jsonl")
+	path := scratch(t, "undisturbed.jsonl")
 	start(t, command("stoker", append([]string{"run", input, "-o", path, "--model", model}, args...)...)).exits(0)
 	return path
 }
 
-func readJSONLines(t *testing.T, path string) []map[string]any {
+func scratch(t *testing.T, name string) string { return filepath.Join(t.TempDir(), name) }
+
+func readFile(t *testing.T, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	must(t, err)
-	var rows []map[string]any
-	for line := range bytes.Lines(data) {
-		var row map[string]any
-		must(t, json.Unmarshal(line, &row))
-		rows = append(rows, row)
-	}
-	return rows
+	return data
 }
 
-// requireSameOutput compares two JSON Lines files: the same rows in order, with numbers within 1e-5.
-func requireSameOutput(t *testing.T, gotPath, wantPath string) {
+func readJSON(t *testing.T, path string, into any) {
 	t.Helper()
-	requireSameRows(t, readJSONLines(t, gotPath), readJSONLines(t, wantPath))
+	must(t, json.Unmarshal(readFile(t, path), into))
 }
 
-func requireSameRows(t *testing.T, got, want []map[string]any) {
+// dataRoot makes a folder that has the same rows under each of the names.
+func dataRoot(t *testing.T, rows int, names ...string) string {
 	t.Helper()
-	if len(got) != len(want) || len(want) == 0 {
-		t.Fatalf("got %d rows, want %d", len(got), len(want))
+	root := t.TempDir()
+	data := readFile(t, writeRows(t, rows))
+	for _, name := range names {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o700))
+		must(t, os.WriteFile(filepath.Join(root, name), data, 0o600))
 	}
-	for i := range want {
-		if !sameValue(got[i], want[i], 1e-5) {
-			t.Fatalf("row %d is %v, want %v", i, got[i], want[i])
-		}
-	}
+	return root
 }
 
-func sameValue(got, want any, tolerance float64) bool {
-	switch want := want.(type) {
-	case float64:
-		got, ok := got.(float64)
-		return ok && math.Abs(got-want) <= tolerance
-	case []any:
-		got, ok := got.([]any)
-		ok = ok && len(got) == len(want)
-		for i := 0; ok && i < len(want); i++ {
-			ok = sameValue(got[i], want[i], tolerance)
-		}
-		return ok
-	case map[string]any:
-		got, ok := got.(map[string]any)
-		ok = ok && len(got) == len(want)
-		for key := range want {
-			ok = ok && sameValue(got[key], want[key], tolerance)
-		}
-		return ok
-	}
-	return got == want
-}
-
-// report is what --report wrote.
-type report struct {
-	Rows, Failed, Truncated int
-	ResumedRows             int     `json:"resumed_rows"`
-	PaddingShare            float64 `json:"padding_share"`
-	Workers                 []struct {
-		ID, Device string
-		Rows       int
-		BusyShare  float64 `json:"busy_share"`
-	}
-}
-
-func readReport(t *testing.T, path string) (r report) {
+func upload(t *testing.T, dir, url string) {
 	t.Helper()
-	data, err := os.ReadFile(path)
+	files, err := bucket.List(t.Context(), dir)
 	must(t, err)
-	must(t, json.Unmarshal(data, &r))
-	return r
+	for _, file := range files {
+		must(t, bucket.WriteFile(t.Context(), bucket.Join(url, file.Name), readFile(t, file.Location)))
+	}
+}
+
+// emptyCache has no graph yet, and shares the usual cache's ONNX Runtime.
+func emptyCache(t *testing.T) string {
+	dir := t.TempDir()
+	must(t, os.Symlink(filepath.Join(testenv.Cache(t), "libraries"), filepath.Join(dir, "libraries")))
+	return dir
 }

@@ -100,11 +100,7 @@ func testProbesOnAFullDisk(t *testing.T, padding string) {
 	f.preprocessor()
 	f.worker()
 	f.serve("--data-root", root, "--http", gateway.address, "--metrics", metrics)
-	healthIs := func(status int) {
-		t.Helper()
-		eventually(t, "/health changes", func() bool { return gateway.call("/health", "").status == status })
-	}
-	healthIs(http.StatusOK)
+	gateway.awaitHealth(http.StatusOK)
 
 	f.publish("first", `"input":"in.csv","output":"first.csv"`)
 	f.jobEnds("first", messages.Done, "")
@@ -112,7 +108,7 @@ func testProbesOnAFullDisk(t *testing.T, padding string) {
 	for _, id := range strings.Fields("a b c d e f g h i j k l m n o p") {
 		f.publish(id, `"input":"in.csv","output":"`+id+`.csv"`+padding)
 	}
-	healthIs(http.StatusServiceUnavailable)
+	gateway.awaitHealth(http.StatusServiceUnavailable)
 	if status, body := get(t, metrics, "/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, "no space left on device") {
 		t.Fatalf("/readyz gave %d %s", status, body)
 	}
@@ -120,7 +116,7 @@ func testProbesOnAFullDisk(t *testing.T, padding string) {
 	disk.free()
 	f.broker.kill()
 	f.broker.start(t)
-	healthIs(http.StatusOK)
+	gateway.awaitHealth(http.StatusOK)
 	f.submit(filepath.Join(root, "in.csv"), "-o", filepath.Join(root, "after.csv"), "--detach", "--id=after").exits(0)
 	f.jobEnds("after", messages.Done, "")
 }

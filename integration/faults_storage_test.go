@@ -5,8 +5,6 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
-
-	"github.com/stoker/stoker/internal/testenv"
 )
 
 // onSmallDisks is a scenario that has not started, whose broker and output each have a disk that can fill.
@@ -46,13 +44,6 @@ func (s *scenario) hasEnded() bool {
 	s.mayRefuse, s.refusals = s.mayRefuse-1, s.refusals+1
 	s.startProducer()
 	return false
-}
-
-// emptyCache has no graph yet, and shares the usual cache's ONNX Runtime.
-func emptyCache(t *testing.T) string {
-	dir := t.TempDir()
-	must(t, os.Symlink(filepath.Join(testenv.Cache(t), "libraries"), filepath.Join(dir, "libraries")))
-	return dir
 }
 
 // shortFiles are only in the mix, since they are mended as garbled weights are.

@@ -3,8 +3,6 @@ package integration
 import (
 	"bytes"
 	"compress/gzip"
-	"encoding/csv"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -13,74 +11,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/parquet-go/parquet-go"
-
 	"github.com/stoker/stoker/internal/data/bucket"
 	"github.com/stoker/stoker/internal/data/bucket/buckettest"
 	"github.com/stoker/stoker/internal/testenv"
 )
-
-// readOutput gives an output, on disk or in a bucket, as JSON Lines would have it. Parquet must be of embeddings.
-func readOutput(t *testing.T, location string) (rows []map[string]any) {
-	t.Helper()
-	data, err := bucket.ReadFile(t.Context(), location)
-	must(t, err)
-	switch filepath.Ext(location) {
-	case ".parquet":
-		type row struct {
-			ID        string    `parquet:"id,optional" json:"id"`
-			Text      string    `parquet:"text,optional" json:"text"`
-			Embedding []float32 `parquet:"embedding,list,optional" json:"embedding"`
-			Error     *string   `parquet:"error,optional" json:"error"`
-		}
-		typed, err := parquet.Read[row](bytes.NewReader(data), int64(len(data)))
-		must(t, err)
-		data, err = json.Marshal(typed)
-		must(t, err)
-		must(t, json.Unmarshal(data, &rows))
-		return rows
-	case ".gz":
-		text, err := gzip.NewReader(bytes.NewReader(data))
-		must(t, err)
-		return readCSV(t, text)
-	case ".csv":
-		return readCSV(t, bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF"))))
-	}
-	local := scratch(t, "output.jsonl")
-	must(t, os.WriteFile(local, data, 0o600))
-	return readJSONLines(t, local)
-}
-
-func readCSV(t *testing.T, text io.Reader) (rows []map[string]any) {
-	t.Helper()
-	records, err := csv.NewReader(text).ReadAll()
-	must(t, err)
-	for _, record := range records[1:] {
-		row := map[string]any{}
-		for i, name := range records[0] {
-			if row[name] = record[i]; name == "embedding" {
-				var vector any
-				must(t, json.Unmarshal([]byte(record[i]), &vector))
-				row[name] = vector
-			} else if name == "error" && record[i] == "" {
-				row[name] = nil
-			}
-		}
-		rows = append(rows, row)
-	}
-	return rows
-}
-
-func upload(t *testing.T, dir, url string) {
-	t.Helper()
-	files, err := bucket.List(t.Context(), dir)
-	must(t, err)
-	for _, file := range files {
-		data, err := os.ReadFile(file.Location)
-		must(t, err)
-		must(t, bucket.WriteFile(t.Context(), bucket.Join(url, file.Name), data))
-	}
-}
 
 const shardCount = 10
 
@@ -108,9 +42,7 @@ func killShardsHalfWay(t *testing.T, shards, url string) {
 	upload(t, shards, url+"/input")
 	upload(t, f.model, url+"/models/bert-embed")
 	f.model = url + "/models/bert-embed"
-	// The services' cache is empty but for ONNX Runtime.
-	cache := t.TempDir()
-	must(t, os.Symlink(filepath.Join(testenv.Cache(t), "libraries"), filepath.Join(cache, "libraries")))
+	cache := emptyCache(t)
 	f.preprocessor("--batch-tokens=1500", "--cache", cache)
 	slow := f.slowWorker(batchDelay, "--cache", cache)
 

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,11 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stoker/stoker/internal/fleet/status"
 	"github.com/stoker/stoker/internal/testenv"
 )
-
-func scratch(t *testing.T, name string) string { return filepath.Join(t.TempDir(), name) }
 
 func TestAFleetGivesWhatRunGivesEvenWhenAWorkerIsKilled(t *testing.T) {
 	t.Parallel()
@@ -110,9 +106,7 @@ func TestServicesRefuseAnotherModelThanTheJobNamed(t *testing.T) {
 	f.worker()
 	f.model = "shared"
 	f.submit(input, "-o", output, "--overwrite").exits(1, "another tokenizer or task")
-	if _, err := os.Stat(output); err == nil {
-		t.Fatal("an output was written")
-	}
+	requireAbsent(t, output)
 }
 
 // fineTune copies a tiny model, under the same folder name, with its last weight changed.
@@ -120,8 +114,7 @@ func fineTune(t *testing.T, model string) string {
 	dir := scratch(t, filepath.Base(model))
 	must(t, os.CopyFS(dir, os.DirFS(model)))
 	path := filepath.Join(dir, "model.safetensors")
-	weights, err := os.ReadFile(path)
-	must(t, err)
+	weights := readFile(t, path)
 	weights[len(weights)/2&^3] ^= 0x40
 	must(t, os.WriteFile(path, weights, 0o600))
 	return dir
@@ -145,13 +138,6 @@ func TestOneOutputNeverMixesTwoFineTunes(t *testing.T) {
 	f.model = "bert-embed"
 	f.submit(input, "-o", output).exits(0)
 	requireSameOutput(t, output, undisturbed(t, input, original))
-}
-
-func (f *fleet) status() (fleet status.Fleet) {
-	f.t.Helper()
-	p := start(f.t, command("producer", "status", "--json", "--nats", f.url)).exits(0)
-	must(f.t, json.Unmarshal([]byte(p.stdout.String()), &fleet))
-	return fleet
 }
 
 func TestAttributionAndMetricsAgreeOnWhoDidWhat(t *testing.T) {
@@ -185,7 +171,7 @@ func TestAttributionAndMetricsAgreeOnWhoDidWhat(t *testing.T) {
 	if got, _ := get(t, workerMetrics, "/debug/pprof/"); got != 200 {
 		t.Errorf("--pprof: %d", got)
 	}
-	table := start(t, command("producer", "status", "--nats", f.url)).exits(0).stdout.String()
+	table := f.operator("status").exits(0).stdout.String()
 	if len(regexp.MustCompile(`(?m)^ +(worker|preprocessor) .* cpu `).FindAllString(table, -1)) != 3 {
 		t.Errorf("status should list three services:\n%s", table)
 	}

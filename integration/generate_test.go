@@ -2,7 +2,6 @@ package integration
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,9 +37,7 @@ type payee struct {
 
 func readPayees(t *testing.T) (payees []payee) {
 	t.Helper()
-	data, err := os.ReadFile("testdata/payees.json")
-	must(t, err)
-	must(t, json.Unmarshal(data, &payees))
+	readJSON(t, "testdata/payees.json", &payees)
 	return payees
 }
 
@@ -67,20 +64,10 @@ func writePayees(t *testing.T, count int, predicted func(payee) (string, string)
 func greedy(p payee) (string, string)   { return p.Greedy.Output, p.Greedy.FinishReason }
 func stripped(p payee) (string, string) { return p.Greedy.Stripped, p.Greedy.FinishReason }
 
-// generationReport is what --report says of a job that generates.
-type generationReport struct {
-	Rows         int
-	CutOff       int `json:"cut_off"`
-	Deduplicated int `json:"deduplicated_rows"`
-	Notices      []string
-}
-
 // requireCutOff checks the report's count against the rows, of which some must have been cut off and some not.
-func requireCutOff(t *testing.T, reportPath string, rows []map[string]any) (r generationReport) {
+func requireCutOff(t *testing.T, reportPath string, rows []map[string]any) report {
 	t.Helper()
-	data, err := os.ReadFile(reportPath)
-	must(t, err)
-	must(t, json.Unmarshal(data, &r))
+	r := readReport(t, reportPath)
 	cut := len(slices.DeleteFunc(slices.Clone(rows), func(row map[string]any) bool { return row["finish_reason"] != "length" }))
 	if r.Rows != len(rows) || r.CutOff != cut || cut == 0 || cut == len(rows) {
 		t.Fatalf("%d of %d outputs were cut off, and the report says %+v", cut, len(rows), r)
@@ -92,9 +79,8 @@ func requireCutOff(t *testing.T, reportPath string, rows []map[string]any) (r ge
 func tidyShards(t *testing.T, shards, glob, url string, batchTokens int) (rows []map[string]any) {
 	upload(t, shards, url+"/input")
 	upload(t, payeeModel, url+"/my-t5")
-	f, reportPath, cache := newFleet(t), scratch(t, "report.json"), t.TempDir()
+	f, reportPath, cache := newFleet(t), scratch(t, "report.json"), emptyCache(t)
 	f.model = url + "/my-t5"
-	must(t, os.Symlink(filepath.Join(testenv.Cache(t), "libraries"), filepath.Join(cache, "libraries")))
 
 	// The job is sent to a fleet at zero.
 	job := f.submit(url+"/input/"+glob, "-o", url+"/output/", "--prefix", payeePrefix, "--strip", payeeStrip, "--report", reportPath)
@@ -196,12 +182,8 @@ func TestBeamsInAJobAndInARequest(t *testing.T) {
 	for _, p := range payees {
 		texts, want = append(texts, p.Text), append(want, map[string]any{"output": p.Beams.Stripped, "finish_reason": p.Beams.FinishReason})
 	}
-	body, _ := json.Marshal(map[string]any{"texts": texts, "options": map[string]any{"prefix": payeePrefix, "num_beams": 3, "strip": payeeStrip}})
-	msg, err := f.conn.Request("stoker.infer.t5-simpletransformers", body, patience)
-	must(t, err)
-	var reply struct{ Results []map[string]any }
-	must(t, json.Unmarshal(msg.Data, &reply))
-	requireSameRows(t, reply.Results, want)
+	options := map[string]any{"prefix": payeePrefix, "num_beams": 3, "strip": payeeStrip}
+	requireSameRows(t, f.ask(map[string]any{"texts": texts, "options": options}), want)
 }
 
 func TestInt8GeneratesNearlyTheSame(t *testing.T) {

@@ -2,11 +2,9 @@ package integration
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -15,41 +13,14 @@ import (
 	natsjs "github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/stoker/stoker/client"
+	"github.com/stoker/stoker/internal/fleet/status"
 	"github.com/stoker/stoker/internal/testenv"
 	"github.com/stoker/stoker/jetstream"
+	"github.com/stoker/stoker/messages"
 )
 
 const ackWait = time.Second
-
-// natsServer is a nats-server process that can be started again on the same port and store.
-type natsServer struct {
-	*process
-	address, store, config string
-}
-
-// newServer starts a server with JetStream and any further lines of configuration.
-func newServer(t *testing.T, settings string) *natsServer {
-	t.Helper()
-	return newServerIn(t, t.TempDir(), "", settings)
-}
-
-// newServerIn keeps its store in dir, and also takes settings for its jetstream block.
-func newServerIn(t *testing.T, dir, jetStream, settings string) *natsServer {
-	t.Helper()
-	s := &natsServer{address: freeAddress(t), store: filepath.Join(dir, "store"), config: scratch(t, "nats.conf")}
-	must(t, os.WriteFile(s.config, fmt.Appendf(nil, "listen: %q\njetstream { store_dir: %q\n%s }\n%s\n", s.address, s.store, jetStream, settings), 0o600))
-	s.start(t)
-	return s
-}
-
-func (s *natsServer) start(t *testing.T) {
-	t.Helper()
-	s.process = start(t, command("nats-server", "-c", s.config))
-	eventually(t, "the broker listens", func() bool {
-		conn, err := net.Dial("tcp", s.address)
-		return err == nil && conn.Close() == nil
-	})
-}
 
 // fleet starts roles that share a broker and a model. Its fields may be changed between starts.
 type fleet struct {
@@ -153,4 +124,72 @@ func (f *fleet) awaitClean() {
 		}
 		return clean && streams.Err() == nil
 	})
+}
+
+// publish sends a job for the fleet's model as `nats pub` does. Keys is the rest of its JSON.
+func (f *fleet) publish(id, keys string) {
+	f.t.Helper()
+	must(f.t, f.conn.Publish(jetstream.JobsSubject, fmt.Appendf(nil, `{"id":%q,"model":%q,%s}`, id, jetstream.ModelName(f.model), keys)))
+}
+
+// jobWhen waits until a job's status passes a test, or the job has ended.
+func (f *fleet) jobWhen(id string, passes func(*messages.JobStatus) bool) (status *messages.JobStatus) {
+	f.t.Helper()
+	jobs, err := client.NewJobs(f.conn, 1)
+	must(f.t, err)
+	eventually(f.t, "job "+id+" gets there", func() bool {
+		status, err = jobs.Status(context.Background(), id)
+		return err == nil && (status.State.Ended() || passes(status))
+	})
+	return status
+}
+
+func (f *fleet) jobEnds(id string, state messages.JobState, reason string) *messages.JobStatus {
+	f.t.Helper()
+	status := f.jobWhen(id, func(*messages.JobStatus) bool { return false })
+	if status.State != state || !strings.Contains(status.Error, reason) {
+		f.t.Fatalf("job %s is %s (%s), want %s (%s)", id, status.State, status.Error, state, reason)
+	}
+	return status
+}
+
+func (f *fleet) operator(args ...string) *process {
+	return start(f.t, command("producer", append(args, "--nats", f.url)...))
+}
+
+func (f *fleet) status() (fleet status.Fleet) {
+	f.t.Helper()
+	p := f.operator("status", "--json").exits(0)
+	must(f.t, json.Unmarshal([]byte(p.stdout.String()), &fleet))
+	return fleet
+}
+
+// serve starts `producer serve`.
+func (f *fleet) serve(args ...string) *process {
+	f.t.Helper()
+	return start(f.t, command("producer", append([]string{"serve", "--nats", f.url, "--ack-wait", ackWait.String()}, args...)...)).logs("is serving")
+}
+
+func (f *fleet) infer(request messages.Request) (*messages.Reply, error) {
+	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+	defer cancel()
+	return client.Infer(ctx, f.conn, jetstream.ModelName(f.model), request)
+}
+
+// ask sends a request in JSON, as `nats req` does, and returns the reply's rows.
+func (f *fleet) ask(request map[string]any) []map[string]any {
+	f.t.Helper()
+	body, err := json.Marshal(request)
+	must(f.t, err)
+	msg, err := f.conn.Request("stoker.infer."+jetstream.ModelName(f.model), body, patience)
+	must(f.t, err)
+	var reply struct {
+		Results []map[string]any
+		Origin  messages.Origin
+	}
+	must(f.t, json.Unmarshal(msg.Data, &reply))
+	if reply.Origin.Worker == "" || reply.Origin.Device != "cpu" {
+		f.t.Fatalf("%s answered %s", f.model, msg.Data)
+	}
+	return reply.Results
 }

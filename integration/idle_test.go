@@ -29,7 +29,7 @@ func TestIdleConnectionsLeaveRoomForJobsRequestsAndProbes(t *testing.T) {
 			}
 		}
 	}
-	eventually(t, "the gateway knows the worker", func() bool { return gateway.call("/health", "").status == http.StatusOK })
+	gateway.awaitHealth(http.StatusOK)
 	gateway.expect("/embed", `{"inputs":"a"}`, http.StatusOK)
 	if status, _ := get(t, metrics, "/readyz"); status != http.StatusOK {
 		t.Fatalf("/readyz gave %d", status)

@@ -35,13 +35,6 @@ func imageFolder(t *testing.T) string {
 	return dir
 }
 
-func readFile(t *testing.T, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	must(t, err)
-	return data
-}
-
 func promptOf(row int) string { return fmt.Sprint("What is in picture ", row, "?") }
 
 func writePrompts(t *testing.T, dir string, paths ...string) string {
@@ -122,12 +115,7 @@ func TestAFolderOfImagesGivesTheSameLabelsFromDiskABucketAndJSON(t *testing.T) {
 	}
 	requireSameRows(t, got, want)
 
-	body, _ := json.Marshal(map[string]any{"images": files})
-	msg, err := f.conn.Request("stoker.infer.vit-classify", body, patience)
-	must(t, err)
-	var reply struct{ Results []map[string]any }
-	must(t, json.Unmarshal(msg.Data, &reply))
-	requireSameRows(t, reply.Results, want)
+	requireSameRows(t, f.ask(map[string]any{"images": files}), want)
 }
 
 // noisePNG does not compress, so its file has more than a megabyte.
@@ -151,7 +139,7 @@ func TestRowsLargerThanAMessageOutliveABrokerAndAWorkerAndLeaveNothing(t *testin
 		t.Run(maxPayload, func(t *testing.T) {
 			t.Parallel()
 			broker := newServer(t, "max_payload: "+maxPayload)
-			f := fleetAt(t, "nats://"+broker.address)
+			f := fleetOn(t, broker)
 			f.model = testenv.Tiny("smolvlm")
 			objects := func() (run string, bytes uint64) {
 				for info := range f.js.ListStreams(context.Background()).Info() {

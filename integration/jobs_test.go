@@ -1,8 +1,6 @@
 package integration
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,56 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/data/bucket/buckettest"
 	"github.com/stoker/stoker/internal/testenv"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
-
-// publish sends a job for the fleet's model as `nats pub` does. Keys is the rest of its JSON.
-func (f *fleet) publish(id, keys string) {
-	f.t.Helper()
-	must(f.t, f.conn.Publish(jetstream.JobsSubject, fmt.Appendf(nil, `{"id":%q,"model":%q,%s}`, id, jetstream.ModelName(f.model), keys)))
-}
-
-// jobWhen waits until a job's status passes a test, or the job has ended.
-func (f *fleet) jobWhen(id string, passes func(*messages.JobStatus) bool) (status *messages.JobStatus) {
-	f.t.Helper()
-	jobs, err := client.NewJobs(f.conn, 1)
-	must(f.t, err)
-	eventually(f.t, "job "+id+" gets there", func() bool {
-		status, err = jobs.Status(context.Background(), id)
-		return err == nil && (status.State.Ended() || passes(status))
-	})
-	return status
-}
-
-func (f *fleet) jobEnds(id string, state messages.JobState, reason string) *messages.JobStatus {
-	f.t.Helper()
-	status := f.jobWhen(id, func(*messages.JobStatus) bool { return false })
-	if status.State != state || !strings.Contains(status.Error, reason) {
-		f.t.Fatalf("job %s is %s (%s), want %s (%s)", id, status.State, status.Error, state, reason)
-	}
-	return status
-}
-
-func (f *fleet) operator(args ...string) *process {
-	return start(f.t, command("producer", append(args, "--nats", f.url)...))
-}
-
-// dataRoot makes a folder that has the same rows under each of the names.
-func dataRoot(t *testing.T, rows int, names ...string) string {
-	t.Helper()
-	root := t.TempDir()
-	data, err := os.ReadFile(writeRows(t, rows))
-	must(t, err)
-	for _, name := range names {
-		must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o700))
-		must(t, os.WriteFile(filepath.Join(root, name), data, 0o600))
-	}
-	return root
-}
 
 func TestTwentyPublishedJobsRunAtOnceAndEachOnlyOnce(t *testing.T) {
 	t.Parallel()
@@ -244,9 +197,7 @@ func TestInvalidJobsFailWithTheReasonAndNoneLeavesTheRoot(t *testing.T) {
 			t.Errorf("the status lacks %q:\n%s", phrase, table)
 		}
 	}
-	var fleet struct{ Published []messages.JobStatus }
-	must(t, json.Unmarshal([]byte(f.operator("status", "--json").exits(0).stdout.String()), &fleet))
-	if len(fleet.Published) != 20 || fleet.Published[19].ID != "good" {
+	if fleet := f.status(); len(fleet.Published) != 20 || fleet.Published[19].ID != "good" {
 		t.Fatalf("the status lists %+v", fleet.Published)
 	}
 	api{t: t, address: httpAddress}.expect("/info", "", 200, `"served_model_name":"bert-embed"`)

@@ -39,9 +39,7 @@ func readManual(t *testing.T) (pages []page) {
 	paths, err := filepath.Glob(filepath.Join(testenv.Root(), "docs", "*.md"))
 	must(t, err)
 	for _, file := range append(paths, filepath.Join(testenv.Root(), "README.md")) {
-		data, err := os.ReadFile(file)
-		must(t, err)
-		p := page{name: strings.TrimPrefix(file, testenv.Root()+"/"), text: string(data)}
+		p := page{name: strings.TrimPrefix(file, testenv.Root()+"/"), text: string(readFile(t, file))}
 		p.prose = fenced.ReplaceAllString(p.text, "")
 		for _, at := range fenced.FindAllStringIndex(p.text, -1) {
 			parts := fenced.FindStringSubmatch(p.text[at[0]:at[1]])
@@ -105,8 +103,7 @@ func TestManualNamesOnlyFlagsAndFilesThatExist(t *testing.T) {
 	t.Parallel()
 	help := ""
 	for _, words := range []string{"stoker run", "stoker up", "stoker inspect", "producer submit", "producer serve", "producer status", "preprocessor", "gpuworker"} {
-		program := strings.Fields(words + " --help")
-		help += start(t, command(program[0], program[1:]...)).exits(0).stdout.String()
+		help += printed(t, strings.Fields(words+" --help")...)
 	}
 	flag := regexp.MustCompile(`--[a-z][a-z-]+`)
 	flags := flag.FindAllString(strings.ReplaceAll(help, "--[no-]normalize", "--normalize --no-normalize"), -1)

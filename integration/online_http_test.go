@@ -1,11 +1,8 @@
 package integration
 
 import (
-	"bytes"
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
-	"io"
 	"math"
 	"net/http"
 	"strings"
@@ -17,58 +14,6 @@ import (
 	"github.com/stoker/stoker/internal/testenv"
 	"github.com/stoker/stoker/messages"
 )
-
-// api calls a gateway.
-type api struct {
-	t            *testing.T
-	address, key string
-}
-
-type answer struct {
-	status int
-	header http.Header
-	body   []byte
-}
-
-// call posts a body, or without one gets.
-func (a api) call(path, body string) answer {
-	method := http.MethodPost
-	if body == "" {
-		method = http.MethodGet
-	}
-	request, _ := http.NewRequest(method, "http://"+a.address+path, strings.NewReader(body))
-	request.Header.Set("Authorization", "Bearer "+a.key)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return answer{body: []byte(err.Error())}
-	}
-	defer response.Body.Close()
-	data, _ := io.ReadAll(response.Body)
-	return answer{response.StatusCode, response.Header, data}
-}
-
-func (a api) expect(path, body string, status int, phrases ...string) answer {
-	a.t.Helper()
-	got := a.call(path, body)
-	for _, phrase := range append(phrases, "") {
-		if got.status != status || !bytes.Contains(got.body, []byte(phrase)) {
-			a.t.Fatalf("%s %.80s: got %d %.400s, want %d with %q", path, body, got.status, got.body, status, phrase)
-		}
-	}
-	return got
-}
-
-func fetch[T any](a api, path, body string) (value T) {
-	a.t.Helper()
-	must(a.t, json.Unmarshal(a.expect(path, body, http.StatusOK).body, &value))
-	return value
-}
-
-// serve starts `producer serve`.
-func (f *fleet) serve(args ...string) *process {
-	f.t.Helper()
-	return start(f.t, command("producer", append([]string{"serve", "--nats", f.url, "--ack-wait", ackWait.String()}, args...)...)).logs("is serving")
-}
 
 func vectorLength[T float32 | float64](vector []T) (length float64) {
 	for _, value := range vector {

@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -12,17 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stoker/stoker/client"
 	"github.com/stoker/stoker/internal/testenv"
 	"github.com/stoker/stoker/jetstream"
 	"github.com/stoker/stoker/messages"
 )
-
-func (f *fleet) infer(request messages.Request) (*messages.Reply, error) {
-	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
-	defer cancel()
-	return client.Infer(ctx, f.conn, jetstream.ModelName(f.model), request)
-}
 
 func failureCode(err error) messages.FailureCode {
 	var failure *messages.Failure
@@ -63,18 +55,7 @@ func TestARequestGivesWhatAJobGivesForEveryTask(t *testing.T) {
 			delete(row, "error")
 		}
 		c.request["texts"] = texts
-		body, _ := json.Marshal(c.request)
-		msg, err := f.conn.Request("stoker.infer."+c.model, body, patience)
-		must(t, err)
-		var reply struct {
-			Results []map[string]any
-			Origin  messages.Origin
-		}
-		must(t, json.Unmarshal(msg.Data, &reply))
-		if reply.Origin.Worker == "" || reply.Origin.Device != "cpu" {
-			t.Fatalf("%s answered %s", c.model, msg.Data)
-		}
-		requireSameRows(t, reply.Results, want)
+		requireSameRows(t, f.ask(c.request), want)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -207,3 +208,5 @@ func freeAddress(t *testing.T) string {
 	t.Fatal("no free port")
 	return ""
 }
+
+func pid(p *process) string { return strconv.Itoa(p.cmd.Process.Pid) }

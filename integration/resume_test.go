@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"os"
 	"os/exec"
@@ -68,19 +67,8 @@ func (f *fleet) elsewhere(args ...string) report {
 // requireResumed checks that some rows came from the checkpoint, and that no worker computed those again.
 func requireResumed(t *testing.T, r report) {
 	t.Helper()
-	computed := 0
-	for _, worker := range r.Workers {
-		computed += worker.Rows
-	}
-	if r.ResumedRows == 0 || computed == 0 || r.ResumedRows+computed > r.Rows {
+	if computed := r.computed(); r.ResumedRows == 0 || computed == 0 || r.ResumedRows+computed > r.Rows {
 		t.Fatalf("of %d rows, %d were resumed and %d computed", r.Rows, r.ResumedRows, computed)
-	}
-}
-
-func requireAbsent(t *testing.T, location string) {
-	t.Helper()
-	if _, err := bucket.Stat(t.Context(), location); !errors.Is(err, fs.ErrNotExist) {
-		t.Fatalf("%s should not exist (%v)", location, err)
 	}
 }
 

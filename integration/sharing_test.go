@@ -127,9 +127,9 @@ func TestCancelEndsAJobAndItCanResume(t *testing.T) {
 		t.Fatalf("status is %+v", fleet)
 	}
 	id := fleet.Models[0].Jobs[0].ID
-	start(t, command("producer", "cancel", id, "--nats", f.url)).exits(0)
+	f.operator("cancel", id).exits(0)
 	job.exits(1, "cancelled")
-	start(t, command("producer", "cancel", id, "--nats", f.url)).exits(1, "there is no job")
+	f.operator("cancel", id).exits(1, "there is no job")
 	f.worker()
 	f.awaitClean()
 	f.submit(input, "-o", output).exits(0)

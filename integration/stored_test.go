@@ -178,11 +178,7 @@ func TestWhatTheReleaseStoredOfAJobOpens(t *testing.T) {
 
 func requireComputed(t *testing.T, r report, resumed, computed int) {
 	t.Helper()
-	rows := 0
-	for _, worker := range r.Workers {
-		rows += worker.Rows
-	}
-	if r.ResumedRows != resumed || rows != computed {
+	if rows := r.computed(); r.ResumedRows != resumed || rows != computed {
 		t.Fatalf("%d rows were resumed and %d computed, want %d and %d", r.ResumedRows, rows, resumed, computed)
 	}
 }

@@ -74,13 +74,6 @@ func TestMistakesAreNamedWithTheirCure(t *testing.T) {
 	}
 }
 
-func plainBroker(t *testing.T) string {
-	address := freeAddress(t)
-	host, port, _ := strings.Cut(address, ":")
-	start(t, command("nats-server", "-a", host, "-p", port)).logs("Server is ready")
-	return address
-}
-
 func TestATenMegabyteCellIsCutAndCounted(t *testing.T) {
 	t.Parallel()
 	input, reportPath := scratch(t, "large.txt"), scratch(t, "report.json")
@@ -123,10 +116,7 @@ func TestTheCustomHeadExample(t *testing.T) {
 func TestTheProgramLeavesOutUnusedMethods(t *testing.T) {
 	t.Parallel()
 	dependOnSources()
-	program, err := os.ReadFile(filepath.Join(binDir, "stoker"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	program := readFile(t, filepath.Join(binDir, "stoker"))
 	has := func(method string) bool {
 		return bytes.Contains(program, []byte("service/s3.(*Client)."+method+"\x00"))
 	}

@@ -17,7 +17,7 @@ import (
 // Start returns the first device of a --device value.
 func Start(t testing.TB, label string) (*engine.Runtime, engine.Device) {
 	t.Helper()
-	rt, err := engine.Start(t.Context(), engine.Config{Library: os.Getenv("STOKER_ONNXRUNTIME"), Device: label, CacheDir: testenv.Cache(t)})
+	rt, err := engine.Start(t.Context(), engine.Config{Device: label, CacheDir: testenv.Cache(t)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -30,7 +30,7 @@ func NeedBF16(t testing.TB) {
 	if !slices.Contains(device.CPU.Precisions, graph.BF16) {
 		t.Skip("needs AVX-512")
 	}
-	if _, err := engine.Start(t.Context(), engine.Config{Library: os.Getenv("STOKER_ONNXRUNTIME"), Device: "cpu", BF16: true, CacheDir: testenv.Cache(t)}); err != nil {
+	if _, err := engine.Start(t.Context(), engine.Config{Device: "cpu", BF16: true, CacheDir: testenv.Cache(t)}); err != nil {
 		t.Fatal(err)
 	}
 }
