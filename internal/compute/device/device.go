@@ -22,7 +22,11 @@ var (
 )
 
 // A Tensor stays in a device's own memory between runs.
-type Tensor interface{ Free() }
+type Tensor interface {
+	// View is the start of the same memory in another shape. It lasts as long as the tensor, and its Free does nothing.
+	View(shape ...int) Tensor
+	Free()
+}
 
 // BatchTokens is the usual budget of a batch: enough to fill a GPU.
 const BatchTokens = 16384

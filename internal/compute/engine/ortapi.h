@@ -55,8 +55,10 @@ void *findWebGPU(void **device, int *isGPU, const char **vendor, const char **de
 void *useWebGPU(void *options, void *device);
 void *allocatorOf(void *session, size_t input, size_t inputs, allocator **result, int *onHost);
 void releaseAllocator(allocator *a);
-void *newTensor(allocator *a, int lasting, int type, const int64_t *shape, size_t rank, size_t bytes, void **data, void **value);
-void freeTensor(allocator *a, void *data, void *value);
+void *allocate(allocator *a, int lasting, size_t bytes, void **data);
+void deallocate(allocator *a, void *data);
+void *newValue(allocator *a, void *data, size_t bytes, int type, const int64_t *shape, size_t rank, void **value);
+void releaseValue(void *value);
 void *addOperators(void *options);
 const char *loadOneDNN(const char *library);
 int chooseVectors(int most);

@@ -153,12 +153,17 @@ func (s *Session) RunWith(ctx context.Context, inputs map[string]messages.Tensor
 	values := make([]ort.Value, len(s.inputs)+len(s.outputs))
 	defer destroy(values)
 	in, out := values[:len(s.inputs)], values[len(s.inputs):]
-	if err := s.wrap(inputs, residents, in); err != nil {
+	bound, err := bind(residents)
+	defer bound.release()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.wrap(inputs, bound, in); err != nil {
 		return nil, err
 	}
 	for i, o := range s.outputs {
-		if bound := residents[o.name]; bound != nil {
-			out[i] = bound.(*resident)
+		if value := bound[o.name]; value != nil {
+			out[i] = value
 		}
 	}
 	if err := s.compute(ctx, in, out); err != nil {
@@ -167,14 +172,14 @@ func (s *Session) RunWith(ctx context.Context, inputs map[string]messages.Tensor
 	return s.unwrap(out)
 }
 
-func (s *Session) wrap(inputs map[string]messages.Tensor, residents map[string]device.Tensor, values []ort.Value) error {
+func (s *Session) wrap(inputs map[string]messages.Tensor, bound bindings, values []ort.Value) error {
 	for i, name := range s.inputs {
-		if bound := residents[name]; bound != nil {
-			values[i] = bound.(*resident)
+		if value := bound[name]; value != nil {
+			values[i] = value
 			continue
 		}
 		tensor, given := inputs[name]
-		if !given || residents == nil && len(inputs) != len(s.inputs) {
+		if !given || bound == nil && len(inputs) != len(s.inputs) {
 			return fmt.Errorf("the graph takes the inputs %q, not %q", s.inputs, slices.Sorted(maps.Keys(inputs)))
 		}
 		value, err := toValue(tensor)
@@ -224,7 +229,7 @@ func (s *Session) compute(ctx context.Context, in, out []ort.Value) error {
 func (s *Session) unwrap(values []ort.Value) (map[string]messages.Tensor, error) {
 	outputs := make(map[string]messages.Tensor, len(values))
 	for i, out := range s.outputs {
-		if _, bound := values[i].(*resident); bound {
+		if _, bound := values[i].(*binding); bound {
 			continue
 		}
 		tensor, err := fromValue(values[i])

@@ -57,17 +57,19 @@ void releaseAllocator(allocator *a) { ORT(ReleaseAllocator, void, allocator *)(a
 typedef struct { allocator base, *real; } reserving;
 static void *reserve(allocator *a, size_t bytes) { return ((reserving *)a)->real->Reserve(((reserving *)a)->real, bytes); }
 
-// A lasting tensor is kept out of the arena, which would round it up to a power of two. An allocator throws when it has no
+// Lasting memory is kept out of the arena, which would round it up to a power of two. An allocator throws when it has no
 // memory, so it is only ever called through the API, which catches.
-void *newTensor(allocator *a, int lasting, int type, const int64_t *shape, size_t rank, size_t bytes, void **data, void **value) {
+void *allocate(allocator *a, int lasting, size_t bytes, void **data) {
   reserving outsideArena = {{.version = a->version, .Alloc = reserve}, a};
-  TRY(ORT(AllocatorAlloc, void *, allocator *, size_t, void **)(lasting ? &outsideArena.base : a, bytes, data));
-  if (!*data) return NULL;
-  return ORT(CreateTensorWithDataAsOrtValue, void *, const void *, void *, size_t, const int64_t *, size_t, int, void **)(
-      a->Info(a), *data, bytes, shape, rank, type, value);
+  return ORT(AllocatorAlloc, void *, allocator *, size_t, void **)(lasting ? &outsideArena.base : a, bytes, data);
 }
 
-void freeTensor(allocator *a, void *data, void *value) {
-  ORT(ReleaseValue, void, void *)(value);
-  a->Free(a, data);
+void deallocate(allocator *a, void *data) { a->Free(a, data); }
+
+// newValue fails if the shape takes more than the bytes.
+void *newValue(allocator *a, void *data, size_t bytes, int type, const int64_t *shape, size_t rank, void **value) {
+  return ORT(CreateTensorWithDataAsOrtValue, void *, const void *, void *, size_t, const int64_t *, size_t, int, void **)(
+      a->Info(a), data, bytes, shape, rank, type, value);
 }
+
+void releaseValue(void *value) { ORT(ReleaseValue, void, void *)(value); }

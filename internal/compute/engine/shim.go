@@ -9,15 +9,11 @@ import "C"
 
 import (
 	"errors"
-	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"unsafe"
 
 	ort "github.com/yalue/onnxruntime_go"
-
-	"github.com/stoker/stoker/internal/compute/device"
 )
 
 // attach gives the shim the library that the binding has loaded.
@@ -82,75 +78,4 @@ func findAdapter() (a adapter, err error) {
 
 func (a adapter) use(options *ort.SessionOptions) error {
 	return statusError(C.useWebGPU(handleOf(options), a.handle))
-}
-
-// A resident is a tensor in a device's own memory. The binding's Run asks a value only for its handle.
-type resident struct {
-	ort.Value
-	handle, data unsafe.Pointer
-	session      *Session
-	allocator    *C.allocator
-}
-
-func (r *resident) GetInternals() *ort.ValueInternalData {
-	return (*ort.ValueInternalData)(unsafe.Pointer(&r.handle))
-}
-
-// Destroy does nothing, since a resident outlives the runs that it is given to.
-func (r *resident) Destroy() error { return nil }
-
-func (r *resident) Free() {
-	s := r.session
-	if _, held := s.residents.LoadAndDelete(r); held {
-		_ = s.device.do(func() error {
-			C.freeTensor(r.allocator, r.data, r.handle)
-			C.releaseAllocator(r.allocator)
-			return nil
-		})
-	}
-}
-
-// Allocate makes a tensor for one of the graph's inputs, in the memory of its device. Its contents are undefined. It
-// lasts until it is freed or the session is closed. lasting says that this will not be soon.
-func (s *Session) Allocate(input string, lasting bool, shape ...int) (device.Tensor, error) {
-	s.open.RLock()
-	defer s.open.RUnlock()
-	index := slices.Index(s.inputs, input)
-	if s.native == nil {
-		return nil, errClosed
-	} else if index < 0 {
-		return nil, fmt.Errorf("the graph has no input %q", input)
-	}
-	dims, bytes := make([]C.int64_t, len(shape)), s.types[index].Size()
-	for i, size := range shape {
-		dims[i], bytes = C.int64_t(size), bytes*size
-	}
-	var allocator *C.allocator
-	var data, handle unsafe.Pointer
-	err := s.device.do(func() (err error) {
-		var onHost C.int
-		session := *(*unsafe.Pointer)(handleOf(s.native))
-		if err := statusError(C.allocatorOf(session, C.size_t(index), C.size_t(len(s.inputs)), &allocator, &onHost)); err != nil {
-			return err
-		}
-		if onHost != 0 && s.device.Profile().OffHost {
-			err = fmt.Errorf("%s would be copied to the host at every step, as the device lacks a kernel that reads it: use --device cpu", input)
-		} else {
-			outsideArena := map[bool]C.int{true: 1}[lasting]
-			err = statusError(C.newTensor(allocator, outsideArena, C.int(s.types[index]), &dims[0], C.size_t(len(dims)), C.size_t(bytes), &data, &handle))
-		}
-		if handle == nil {
-			C.releaseAllocator(allocator)
-		}
-		if handle == nil && err == nil {
-			return device.ErrOutOfMemory
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	r := &resident{handle: handle, data: data, session: s, allocator: allocator}
-	s.residents.Store(r, nil)
-	return r, nil
 }

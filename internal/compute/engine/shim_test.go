@@ -22,7 +22,7 @@ func TestTheShimReadsTheBindingsFirstFields(t *testing.T) {
 		}
 	}
 	if fields := reflect.TypeFor[ort.ValueInternalData]().NumField(); fields != 1 {
-		t.Errorf("a value has %d fields, and a resident stands in for only one", fields)
+		t.Errorf("a value has %d fields, and a binding stands in for only one", fields)
 	}
 }
 

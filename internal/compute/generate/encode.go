@@ -25,7 +25,8 @@ func (l *Lane) encode(ctx context.Context, rows []*Row) error {
 		for ; size < len(rows) && padding+len(rows[0].IDs)-len(rows[size].IDs) <= mostPadding; size++ {
 			padding += len(rows[0].IDs) - len(rows[size].IDs)
 		}
-		if _, err := l.encoder.RunWith(ctx, l.sourceInputs(rows[:size]), l.cache); err != nil {
+		inputs, bound := l.sourceInputs(rows[:size])
+		if _, err := l.encoder.RunWith(ctx, inputs, bound); err != nil {
 			return fmt.Errorf("running the model's encoder: %w", err)
 		}
 		rows = rows[size:]
@@ -34,20 +35,20 @@ func (l *Lane) encode(ctx context.Context, rows []*Row) error {
 }
 
 // sourceInputs takes rows that begin with the longest.
-func (m *Generator) sourceInputs(rows []*Row) tensors {
+func (l *Lane) sourceInputs(rows []*Row) (tensors, residents) {
 	length, lengths := len(rows[0].IDs), make([]int, len(rows))
 	ids, mask := make([]int32, len(rows)*length), make([]int32, len(rows)*length)
-	var slots []int32
 	for i, r := range rows {
 		lengths[i] = len(r.IDs)
 		for j, id := range r.IDs {
-			ids[i*length+j], mask[i*length+j], slots = id, 1, append(slots, m.slot(&r.source, j))
+			ids[i*length+j], mask[i*length+j] = id, 1
 		}
 	}
 	inputs := graph.Packing(lengths, length)
 	inputs[graph.InputIDs], inputs[graph.AttentionMask] = messages.NewTensor(ids, len(rows), length), messages.NewTensor(mask, len(rows), length)
+	slots, bound := l.store.forSources(rows)
 	inputs[graph.Slots] = list(slots)
-	return inputs
+	return inputs, bound
 }
 
 // see runs the image encoder once, into features that stay on the device, and points the rows' image tokens at them.

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/stoker/stoker/internal/compute/constrain"
@@ -32,9 +31,6 @@ type Session interface {
 	// FreeMemory is the bytes that the device has to spare, or 0 if that is unknown.
 	FreeMemory() int
 }
-
-// OpenFunc loads the graph at path. sample is a valid input, in which a tensor with no type is to be made on the device.
-type OpenFunc = func(path string, sample map[string]messages.Tensor) (Session, error)
 
 // Prompt is a prompt, or an encoder-decoder's source.
 type Prompt struct {
@@ -80,19 +76,21 @@ type Generator struct {
 	profile       device.Profile
 	encoderInputs []string
 	sessions
-	pool *kvcache.Pool
+	// A generator has a pool or racks.
+	pool  *kvcache.Pool
+	racks []*rack
 	// cache has the pool's tensors, and features that stand in for those of a step with no image.
 	cache residents
 
 	mu sync.Mutex
-	// started has the rows that hold blocks, the oldest first.
+	// started has the rows that have room in the cache, the oldest first.
 	started []*Row
-	// first is the lane, if any, that must get its blocks before another starts a row.
+	// first is the lane, if any, that must get its room before another starts a row.
 	first *Lane
 	stats Stats
 }
 
-type sessions struct{ encoder, step, top, copier, picker, nucleus, masker Session }
+type sessions struct{ encoder, step, top, copier, mover, picker, nucleus, masker Session }
 
 // Stats are a generator's counts.
 type Stats struct {
@@ -104,75 +102,12 @@ type Stats struct {
 	PromptTokens, Reused, Preemptions int64
 }
 
-// Open loads a model's graphs, and makes its cache. image is a valid Prompt.Image, if the model takes images. The sessions
-// are the caller's to close, which frees the cache.
-func Open(built graph.Built, profile device.Profile, image map[string]messages.Tensor, open OpenFunc) (m *Generator, err error) {
-	m = &Generator{Decoder: built.Decoder, profile: profile, encoderInputs: built.EncoderInputs, cache: residents{}}
-	load := func(path string, sample tensors) (session Session) {
-		for _, name := range m.Cache() {
-			sample[name] = messages.Tensor{Shape: m.CacheShape(2)}
-		}
-		if err == nil {
-			session, err = open(path, sample)
-		}
-		return session
-	}
-	trivial := m.newRow(Prompt{IDs: []int32{0}}, &Settings{MaxNewTokens: 1})
-	trivial.source = kvcache.Table{Blocks: []int32{1}, Length: 1}
-	sample := m.stepInputs([]entry{{trivial, &kvcache.Table{Blocks: []int32{0}}, trivial.prompt, 1}})
-	switch {
-	case m.Source:
-		m.encoder = load(built.Beside(graph.EncoderFile), m.sourceInputs([]*Row{trivial}))
-	case m.Images:
-		sample[graph.Features] = messages.Tensor{Shape: []int{1, m.Width}}
-		if m.encoder, err = open(built.Beside(graph.EncoderFile), m.imageInputs(image)); err != nil {
-			return nil, err
-		}
-	}
-	m.step = load(built.Path, sample)
-	m.copier = load(built.Beside(graph.CopyFile), m.copyInputs([]kvcache.Copy{{From: 0, To: 1}}))
-	beside := func(file string, sample tensors, onDevice ...string) (session Session) {
-		for _, name := range onDevice {
-			sample[name] = messages.Tensor{Shape: []int{1, m.Vocabulary}}
-		}
-		if err == nil {
-			session, err = open(built.Beside(file), sample)
-		}
-		return session
-	}
-	m.top = beside(graph.TopFile, tensors{graph.Wanted: count(1), graph.Normalized: count(1), graph.Asked: list([]int32{0})}, graph.AllLogits)
-	m.picker = beside(graph.PickFile, m.pickInputs([]*pick{{Row: trivial}}), graph.AllLogits, graph.Masks)
-	m.nucleus = beside(graph.NucleusFile, m.pickInputs([]*pick{{Row: trivial}}), graph.AllLogits, graph.Masks)
-	m.masker = beside(graph.MaskFile, m.maskInputs([]*constrain.Mask{nil}, []int32{0}), graph.Masks)
-	if err != nil {
-		return nil, err
-	}
-	return m, m.allocate()
-}
-
-func (m *Generator) allocate() (err error) {
-	blocks := m.profile.CacheBlocks(m.Decoder, m.step.FreeMemory())
-	m.pool, m.stats = kvcache.New(blocks, m.Block), Stats{Tokens: blocks * m.Block, Bytes: blocks * m.Block * m.TokenBytes()}
-	if blocks < 2 {
-		return fmt.Errorf("the cache needs at least %.3g MB for this model: raise --cache-memory, or free some memory", float64(2*m.Block*m.TokenBytes())/1e6)
-	}
-	for _, name := range m.Cache() {
-		if m.cache[name], err = m.step.Allocate(name, true, m.CacheShape(blocks)...); err != nil {
-			return fmt.Errorf("cannot make a cache of %d MB; --cache-memory sets another size: %w", m.stats.Bytes/1e6, err)
-		}
-	}
-	if m.Images {
-		m.cache[graph.Features], err = m.step.Allocate(graph.Features, true, 1, m.Width)
-	}
-	return err
-}
-
 // Stats is safe to call at any time.
 func (m *Generator) Stats() Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	stats := m.stats
-	stats.Running, stats.Used = len(m.started), 1-float64(m.pool.Available())/float64(m.pool.Total())
+	stats.Running, stats.Used = len(m.started), m.usedShare()
 	return stats
 }
 

@@ -80,7 +80,7 @@ func checkShortcuts(t *testing.T, name string, forms ...form) (all Stats) {
 
 func TestShortcutsDoNotChangeAnOutput(t *testing.T) {
 	for _, name := range []string{"t5", "llama-generate"} {
-		if did := checkShortcuts(t, name, onCPU, gathered); did.Preemptions == 0 || (did.Reused == 0) != (name == "t5") {
+		if did := checkShortcuts(t, name, onCPU, offHost); did.Preemptions == 0 || (did.Reused == 0) != (name == "t5") {
 			t.Errorf("%s: the cases did only %+v", name, did)
 		}
 	}

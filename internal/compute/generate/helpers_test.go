@@ -87,13 +87,13 @@ type form struct {
 
 var (
 	onCPU = form{device.CPU, graph.FP32, "cpu"}
-	// gathered runs the graphs of a device with no paged attention on the CPU.
-	gathered = func() form {
+	// offHost runs the graphs of a device with no paged attention on the CPU: a decoder's gather blocks, and T5's have slots.
+	offHost = func() form {
 		f := form{device.WebGPU, graph.FP32, "cpu"}
-		f.PlainAttention = false
+		f.PlainAttention, f.Lanes = false, 2
 		return f
 	}()
-	exactForms = map[string]form{"cpu": onCPU, "gathered": gathered}
+	exactForms = map[string]form{"cpu": onCPU, "off host": offHost}
 )
 
 func (f form) in(precision graph.Precision) form {
@@ -135,7 +135,13 @@ func (f form) open(t testing.TB, dir string) *Generator {
 func (m *Generator) resized(blocks, budget, ahead int) *Generator {
 	other := &Generator{
 		Decoder: m.Decoder, profile: m.profile, encoderInputs: m.encoderInputs, sessions: m.sessions,
-		cache: m.cache, pool: kvcache.New(min(blocks, m.pool.Total()), m.Block),
+		cache: m.cache, stats: Stats{Tokens: m.stats.Tokens},
+	}
+	if m.pool != nil {
+		other.pool = kvcache.New(min(blocks, m.pool.Total()), m.Block)
+	}
+	for _, k := range m.racks {
+		other.racks = append(other.racks, newRack(min(blocks, k.beams.Capacity), k.beams.memory, k.sources.memory))
 	}
 	other.profile.GeneratorTokens, other.profile.TokensAhead = budget, ahead
 	return other

@@ -20,14 +20,20 @@ type Lane struct {
 	previous []int32
 	// sinceStart counts the steps since a row last started.
 	sinceStart int
-	copies     []kvcache.Copy
+	store      store
 	// features are those of the rows that are seeing.
 	features device.Tensor
 	masks    masks
 }
 
 // NewLane makes a lane that shares the generator's cache.
-func (m *Generator) NewLane() *Lane { return &Lane{Generator: m} }
+func (m *Generator) NewLane() *Lane {
+	l := &Lane{Generator: m, store: &blocks{Generator: m}}
+	if m.Attention == graph.Slotted {
+		l.store = &slots{Lane: l}
+	}
+	return l
+}
 
 // stepsOfWork bounds the prompts that a lane has in hand, in full steps, so that its first rows end before long.
 const stepsOfWork = 64
@@ -45,7 +51,6 @@ func (l *Lane) Add(p Prompt, s *Settings, budget int) *Row {
 	if r.cost = len(p.IDs) + p.Patches; l.shares() && p.Image == nil {
 		r.cost, l.previous = max(1, r.cost-kvcache.Common(l.previous, p.IDs)), p.IDs
 	}
-	r.needs = (s.beams() - 1) * (1 + l.pool.Blocks(min(r.limit, l.profile.TokensAhead)))
 	l.rows, l.waiting, l.sequences, l.work = append(l.rows, r), append(l.waiting, r), l.sequences+s.beams(), l.work+r.cost
 	return r
 }
@@ -53,7 +58,7 @@ func (l *Lane) Add(p Prompt, s *Settings, budget int) *Row {
 // shares says that a token's keys and values depend only on what comes before it.
 func (m *Generator) shares() bool { return !m.Source && !m.PrefixPrompt }
 
-// Drop lets go of a row and its blocks.
+// Drop lets go of a row and its room in the cache.
 func (l *Lane) Drop(r *Row) {
 	l.release(r)
 	l.rows, l.waiting = without(l.rows, r), without(l.waiting, r)
@@ -76,7 +81,7 @@ func without(rows []*Row, r *Row) []*Row {
 func (l *Lane) Step(ctx context.Context) (ended []*Row, err error) {
 	l.grow()
 	started := l.start()
-	if err = l.copyBlocks(ctx); err == nil {
+	if err = l.store.prepare(ctx); err == nil {
 		err = l.encode(ctx, started)
 	}
 	entries := l.plan()
@@ -112,13 +117,13 @@ func (e entry) scored() bool { return e.table.Length+e.count == len(e.tokens) }
 const mostScores = 1 << 24
 
 // plan gives each beam its next token, and fills the budget with pieces of prompts. Where attention is padded, those
-// two kinds take different steps.
+// two kinds take different steps. A slot takes one token a step, even of a row that is read again.
 func (l *Lane) plan() (entries []entry) {
 	var pieces []entry
 	for _, r := range l.running {
 		switch {
 		case r.ended() || r.stalled:
-		case r.unread() == 1 || l.PrefixPrompt && r.tables[0].Length > 0:
+		case r.unread() == 1 || l.Attention == graph.Slotted || l.PrefixPrompt && r.tables[0].Length > 0:
 			for i := range r.beams {
 				entries = append(entries, entry{r, &r.tables[i], r.beams[i].tokens, 1})
 			}

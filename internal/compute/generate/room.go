@@ -1,7 +1,6 @@
 package generate
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/stoker/stoker/internal/compute/kvcache"
@@ -10,36 +9,28 @@ import (
 
 // This file shares the cache among rows, and among lanes.
 
-// grow finds room for each running row's next token. When there is none, the lane's youngest row gives its blocks back and
+// grow finds room for each running row's next token. When there is none, the lane's youngest row gives its own back and
 // is computed again later. The oldest row of all the lanes never does, so some row always gets on.
 func (l *Lane) grow() {
 	for i := 0; i < len(l.running); i++ {
 		r := l.running[i]
-		for r.stalled = false; r.tables != nil && !r.stalled && !l.reserve(r); {
+		for r.stalled = false; r.tables != nil && !r.stalled; {
+			extended, err := l.store.extend(r)
+			if extended {
+				break
+			}
 			switch youngest := l.running[len(l.running)-1]; {
+			case err != nil:
+				r.end(Result{Err: err})
+				l.release(r)
+				i--
 			case youngest != r || !l.isOldest(r):
 				l.preempt(youngest)
-			case r.blocks() >= l.pool.Total():
-				r.end(Result{Err: l.errTooLarge()})
-				fallthrough
 			default:
 				r.stalled = true
 			}
 		}
 	}
-}
-
-func (l *Lane) reserve(r *Row) bool {
-	for i := range r.tables {
-		if !l.pool.Reserve(&r.tables[i], len(r.beams[i].tokens), &l.copies) {
-			return false
-		}
-	}
-	return true
-}
-
-func (m *Generator) errTooLarge() error {
-	return fmt.Errorf("the row does not fit in the cache, which holds %d tokens: give the worker more --cache-memory, or shorten the row or its output", m.stats.Tokens)
 }
 
 func (m *Generator) isOldest(r *Row) bool {
@@ -66,13 +57,14 @@ func (l *Lane) release(r *Row) {
 		return
 	}
 	for i := range r.tables {
-		l.pool.Release(&r.tables[i])
+		l.store.free(&r.tables[i])
 	}
-	l.pool.Release(&r.source)
+	l.store.free(&r.source)
 	r.tables, r.seeing, r.stalled, l.running = nil, false, false, without(l.running, r)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.started = without(l.started, r)
+	l.store.leave(r)
 }
 
 // goFirst makes other lanes start no row until this one has, or gives up that claim.
@@ -86,7 +78,7 @@ func (l *Lane) goFirst(claim bool) {
 	}
 }
 
-// start gives waiting rows their blocks, until there are enough tokens for a step.
+// start gives waiting rows their room, until there are enough tokens for a step.
 func (l *Lane) start() (started []*Row) {
 	if len(l.running) > 0 && l.running[0].stalled {
 		l.goFirst(true)
@@ -132,27 +124,18 @@ func (l *Lane) match(r *Row, started []*Row) (table kvcache.Table, ready bool) {
 		}
 		r.seed = l.digest(r.Image)
 	}
-	spare := l.pool.Total() - l.pool.Blocks(len(r.beams[0].tokens)) - l.sourceBlocks(r)
-	if r.checked = true; spare < 0 {
-		r.end(Result{Err: l.errTooLarge()})
+	r.checked = true
+	table, err := l.store.find(r)
+	if err != nil {
+		r.end(Result{Err: err})
 		return table, false
-	}
-	if l.shares() && spare > 0 { // a block that matches in part takes one more, to be copied to
-		table = l.pool.Match(r.seed, r.prompt[:len(r.prompt)-1])
 	}
 	r.seeing = r.Image != nil && slices.Contains(r.prompt[table.Length:], l.ImageToken)
 	if slices.ContainsFunc(l.running, func(other *Row) bool { return l.waitsFor(r, other, table.Length, slices.Contains(started, other)) }) {
-		l.pool.Release(&table)
+		l.store.free(&table)
 		return table, false
 	}
 	return table, true
-}
-
-func (m *Generator) sourceBlocks(r *Row) int {
-	if m.Source {
-		return m.pool.Blocks(len(r.IDs))
-	}
-	return 0
 }
 
 // waitsFor says that a row should let another read its prompt first: to reuse it, or because they cannot share a run of the
@@ -166,22 +149,18 @@ func (l *Lane) waitsFor(r, other *Row, matched int, justStarted bool) bool {
 		(r.seeing || kvcache.Common(other.prompt[matched:], r.prompt[matched:]) >= worthWaiting && slices.Equal(other.prompt[:matched], r.prompt[:matched]))
 }
 
-// admit reserves a row's blocks, with some for its output, so that it is seldom preempted.
+// admit makes room for a row, with some for its output, so that it is seldom preempted.
 func (l *Lane) admit(r *Row, table kvcache.Table) bool {
-	length, sourceLength := len(r.beams[0].tokens), 0
-	if l.Source {
-		sourceLength = len(r.IDs)
-	}
-	ahead := min(r.limit-r.generated()-1, l.profile.TokensAhead, (l.pool.Total()-l.sourceBlocks(r)-1)*l.Block-length)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.first != nil && l.first != l || len(l.started) > 0 && l.pool.Available() < r.needs ||
-		!l.pool.Reserve(&r.source, sourceLength, nil) || !l.pool.Reserve(&table, length+max(ahead, 0), &l.copies) {
-		l.pool.Release(&table)
-		l.pool.Release(&r.source)
+	if l.first != nil && l.first != l || !l.store.admit(r, &table, min(r.limit-r.generated()-1, l.profile.TokensAhead)) {
+		l.store.free(&table)
+		l.store.free(&r.source)
 		return false
 	}
-	r.tables, r.source.Length, l.started, l.first = []kvcache.Table{table}, sourceLength, append(l.started, r), nil
+	if r.tables, l.started, l.first = []kvcache.Table{table}, append(l.started, r), nil; l.Source {
+		r.source.Length = len(r.IDs)
+	}
 	l.stats.PromptTokens, l.stats.Reused = l.stats.PromptTokens+int64(len(r.IDs)), l.stats.Reused+int64(table.Length)
 	return true
 }

@@ -23,7 +23,7 @@ type Row struct {
 
 	// cost is about the positions that must be computed before its first new token.
 	cost int
-	// needs is how many blocks must be available for it to start beside other rows.
+	// needs, once it has been preempted, is how many blocks must be available for it to start beside other rows.
 	needs                       int
 	checked, published, stalled bool
 	// wanted is how many candidates it asks for at first. logits, if set, is given those of its first step.
@@ -85,33 +85,23 @@ func (m *Generator) check(r *Row) error {
 	return nil
 }
 
-// followBeams gives each new beam the table of the one that it continues. No block is copied until a beam writes to one
-// that another has too.
-func (m *Generator) followBeams(r *Row) {
+// followBeams gives each new beam the table of the one that it continues. Nothing is copied until a beam writes to
+// what another has too.
+func (l *Lane) followBeams(r *Row) {
 	if len(r.tables) == 1 && len(r.beams) == 1 {
 		return
 	}
 	tables, inherited := make([]kvcache.Table, len(r.beams)), make([]bool, len(r.tables))
 	for i, b := range r.beams {
 		if tables[i] = r.tables[b.parent]; inherited[b.parent] {
-			tables[i] = m.pool.Fork(tables[i])
+			tables[i] = l.store.fork(tables[i])
 		}
 		inherited[b.parent] = true
 	}
 	for i := range r.tables {
 		if !inherited[i] {
-			m.pool.Release(&r.tables[i])
+			l.store.free(&r.tables[i])
 		}
 	}
 	r.tables = tables
-}
-
-// blocks counts those that a row holds.
-func (r *Row) blocks() int {
-	all := slices.Clone(r.source.Blocks)
-	for _, t := range r.tables {
-		all = append(all, t.Blocks...)
-	}
-	slices.Sort(all)
-	return len(slices.Compact(all))
 }

@@ -3,12 +3,8 @@ package generate
 import (
 	"context"
 	"fmt"
-	"maps"
-	"math"
-	"slices"
 
 	"github.com/stoker/stoker/internal/compute/device"
-	"github.com/stoker/stoker/internal/compute/kvcache"
 	"github.com/stoker/stoker/internal/model/graph"
 	"github.com/stoker/stoker/messages"
 )
@@ -17,36 +13,19 @@ func list(values []int32) messages.Tensor { return messages.NewTensor(values, le
 
 func count(n int) messages.Tensor { return messages.NewTensor([]int64{int64(n)}, 1) }
 
-func (m *Generator) slot(t *kvcache.Table, place int) int32 {
-	return t.Blocks[place/m.Block]*int32(m.Block) + int32(place%m.Block)
-}
-
-// tablesOf lays out the blocks that hold each table's first tokens.
-func (m *Generator) tablesOf(tables []*kvcache.Table, lengths []int32) messages.Tensor {
-	width := (int(slices.Max(lengths)) + m.Block - 1) / m.Block
-	blocks := make([]int32, len(tables)*width)
-	for i, t := range tables {
-		copy(blocks[i*width:][:width], t.Blocks)
-	}
-	return messages.NewTensor(blocks, len(tables), width)
-}
-
-// stepInputs is all that goes to the device for a step.
-func (m *Generator) stepInputs(entries []entry) tensors {
-	var tokens, positions, slots, scored, past, lengths, sourceLengths []int32
-	var tables, sources []*kvcache.Table
-	starts, counts := []int32{0}, make([]int, len(entries))
-	for i, e := range entries {
-		from := e.table.Length
-		for at := from; at < from+e.count; at++ {
+// stepInputs is all that goes to the device for a step, and what is there already.
+func (l *Lane) stepInputs(entries []entry) (tensors, residents) {
+	var tokens, positions, scored []int32
+	for _, e := range entries {
+		for at := e.table.Length; at < e.table.Length+e.count; at++ {
 			token, position := e.tokens[at], e.nextPosition+int32(at-len(e.prompt))
 			if at < len(e.prompt) {
-				token, position = e.fed[at], int32(m.FirstPosition+at)
+				token, position = e.fed[at], int32(l.FirstPosition+at)
 			}
-			tokens, slots = append(tokens, token), append(slots, m.slot(e.table, at))
-			for axis := range m.PositionAxes {
+			tokens = append(tokens, token)
+			for axis := range l.PositionAxes {
 				if at < len(e.prompt) && e.Positions != nil {
-					position = e.Positions[at*m.PositionAxes+axis]
+					position = e.Positions[at*l.PositionAxes+axis]
 				}
 				positions = append(positions, position)
 			}
@@ -54,46 +33,24 @@ func (m *Generator) stepInputs(entries []entry) tensors {
 		if e.scored() {
 			scored = append(scored, int32(len(tokens)-1))
 		}
-		counts[i], starts, past, lengths = e.count, append(starts, int32(len(tokens))), append(past, int32(from)), append(lengths, int32(from+e.count))
-		tables, sources, sourceLengths = append(tables, e.table), append(sources, &e.source), append(sourceLengths, int32(e.source.Length))
 	}
 	if scored == nil {
 		scored = []int32{0} // some kernels refuse to compute nothing
 	}
-	longest := slices.Max(counts)
-	inputs := tensors{
-		graph.Tokens: list(tokens), graph.PositionIDs: messages.NewTensor(positions, len(tokens), m.PositionAxes), graph.Slots: list(slots),
-		graph.Starts: list(starts), graph.Past: list(past), graph.Lengths: list(lengths), graph.Tables: m.tablesOf(tables, lengths),
-		graph.Scored: list(scored), graph.Bounds: list([]int32{int32(longest), slices.Max(lengths)}),
-		graph.SourceTables: m.tablesOf(sources, sourceLengths), graph.SourceLengths: list(sourceLengths),
-	}
-	if m.Attention != graph.Gathered {
-		return inputs
-	}
-	maps.Copy(inputs, graph.Packing(counts, longest))
-	places, reach := make([]int32, 0, len(entries)*longest), int32(math.MaxInt32)
-	bothWays := m.PrefixPrompt && longest > 1
-	for i := range entries {
-		for query := range int32(longest) {
-			if bothWays { // it sees the whole prompt, whatever a layer's window
-				query, reach = lengths[i], 0
-			}
-			places = append(places, min(past[i]+query, lengths[i]-1))
-		}
-	}
-	inputs[graph.Places], inputs[graph.Reach] = messages.NewTensor(places, len(entries), longest), list([]int32{reach})
-	return inputs
+	inputs, bound := l.store.forStep(entries)
+	inputs[graph.Tokens], inputs[graph.Scored] = list(tokens), list(scored)
+	inputs[graph.PositionIDs] = messages.NewTensor(positions, len(tokens), l.PositionAxes)
+	return inputs, bound
 }
 
 // run feeds the entries, and advances the rows whose entries are scored.
 func (l *Lane) run(ctx context.Context, entries []entry) error {
-	inputs := l.stepInputs(entries)
+	inputs, bound := l.stepInputs(entries)
 	logits, err := l.top.Allocate(graph.AllLogits, false, inputs[graph.Scored].Shape[0], l.Vocabulary)
 	if err != nil {
 		return err
 	}
 	defer logits.Free()
-	bound := maps.Clone(l.cache)
 	if bound[graph.AllLogits] = logits; l.features != nil {
 		bound[graph.Features] = l.features
 	}
@@ -179,29 +136,4 @@ func (l *Lane) rank(ctx context.Context, rows []*Row, logits device.Tensor) (top
 		}
 	}
 	return top, nil
-}
-
-// copyBlocks makes the copies that rows need before they write. A run copies only so many, since it holds them all once more.
-func (l *Lane) copyBlocks(ctx context.Context) error {
-	const mostElements = 1 << 24
-	copies := l.copies
-	l.copies = nil
-	defer l.pool.Copied(copies)
-	for some := range slices.Chunk(copies, max(1, mostElements/(l.Block*l.KeyHeads*l.HeadSize))) {
-		if _, err := l.copier.RunWith(ctx, l.copyInputs(some), l.cache); err != nil {
-			return fmt.Errorf("copying within the cache: %w", err)
-		}
-	}
-	return nil
-}
-
-func (m *Generator) copyInputs(copies []kvcache.Copy) tensors {
-	var from, to []int32
-	places := int32(m.CacheShape(1)[0])
-	for _, c := range copies {
-		for i := range places {
-			from, to = append(from, c.From*places+i), append(to, c.To*places+i)
-		}
-	}
-	return tensors{graph.CopyFrom: list(from), graph.CopyTo: list(to)}
 }

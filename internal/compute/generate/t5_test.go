@@ -75,7 +75,7 @@ func TestT5EqualsTransformers(t *testing.T) {
 
 func TestT5InInt8(t *testing.T) { testRounded(t, onCPU.in(graph.Int8), 0.5) }
 
-func TestT5InFP16(t *testing.T) { testRounded(t, gathered.in(graph.FP16), 0.02) }
+func TestT5InFP16(t *testing.T) { testRounded(t, offHost.in(graph.FP16), 0.02) }
 
 func TestT5OnGPU(t *testing.T) {
 	f := onGPU(t)
@@ -129,9 +129,14 @@ func TestNonFiniteLogitsFailTheirRowAlone(t *testing.T) {
 	})
 	rows := append([]Prompt{{IDs: []int32{5, poisoned, 1}}}, referenceRows()[:3]...)
 	for name, f := range exactForms {
+		m := f.open(t, dir)
 		for _, c := range want.Cases[:2] {
 			s := settingsOf(c.Settings)
-			requireSame(t, name, must(f.open(t, dir).Generate(t.Context(), rows, s)), append([]Result{{Err: ErrNotFinite}}, resultsOf(c.Outputs[:3], s)...))
+			requireSame(t, name, must(m.Generate(t.Context(), rows, s)), append([]Result{{Err: ErrNotFinite}}, resultsOf(c.Outputs[:3], s)...))
+			// A shorter row takes the place of one that has just left NaNs there.
+			must(m.Generate(t.Context(), []Prompt{{IDs: slices.Repeat([]int32{poisoned}, 16)}}, s))
+			short := []Prompt{{IDs: []int32{5, 1}}}
+			requireSame(t, name+", afterwards", must(m.Generate(t.Context(), short, s)), must(onCPU.open(t, dir).Generate(t.Context(), short, s)))
 		}
 	}
 	if _, err := onCPU.in(graph.Int8).build(t, dir); !errors.Is(err, graph.ErrPrecision) {

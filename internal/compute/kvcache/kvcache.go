@@ -1,5 +1,5 @@
-// Package kvcache keeps the accounts of a generator's cache: which blocks a sequence has, which of them it shares, and
-// which can be used again. It holds no tensor.
+// Package kvcache keeps the accounts of a generator's cache: which blocks or which slot a sequence has, what it shares, and
+// what can be used again. It holds no tensor.
 package kvcache
 
 import (
@@ -51,13 +51,14 @@ type block struct {
 
 const recentBlocks = 16
 
-// Table is one sequence's blocks. Its first Length tokens are written, which its owner keeps count of.
+// Table is one sequence's blocks in a Pool, or its slot on a Shelf. Its first Length tokens are written, which its owner keeps count of.
 type Table struct {
 	Blocks []int32
+	Slot   int32
 	Length int
 }
 
-// Copy is a block that must be copied before its table is read or written. Both are held until [Pool.Copied].
+// Copy is a block or a slot that must be copied before its table is read or written. Both blocks are held until [Pool.Copied].
 type Copy struct{ From, To int32 }
 
 // New makes a pool of total blocks, each of size tokens.

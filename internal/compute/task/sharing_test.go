@@ -7,6 +7,7 @@ import (
 
 	"github.com/stoker/stoker/internal/compute/batch"
 	"github.com/stoker/stoker/internal/compute/device"
+	"github.com/stoker/stoker/internal/model/graph"
 	"github.com/stoker/stoker/internal/testenv/testdevice"
 )
 
@@ -81,12 +82,19 @@ func testSharing(t *testing.T, all []generation, base setup) {
 			batches, _ := l.batches(t, g.job)
 			prompt, output := batch.Split(batches[0])[0].Size().Length, cmp.Or(g.MaxNewTokens, 256)
 			least := (prompt+m.Block-1)/m.Block + max(1, g.NumBeams)*(2+output/m.Block)
+			parts := 1
+			if m.Attention == graph.Slotted { // each lane has two shelves, and each shelf an empty slot
+				lanes, _ := l.Profile().Parallel()
+				parts, least = 2*lanes, max(2*((prompt+m.Block-1)/m.Block), (1+max(1, g.NumBeams))*(1+output/m.Block))
+			}
 			for blocks := least; l.Generator().Stats().Preemptions == 0; blocks++ {
 				if blocks > least+12 {
 					t.Fatal("no row was preempted")
 				}
-				l = sized(blocks*m.Block*m.TokenBytes(), 0).load(t)
-				g.twice().require(t, l, "in a small cache")
+				l = sized(parts*blocks*m.Block*m.TokenBytes(), 0).load(t)
+				if g.twice().require(t, l, "in a small cache"); parts > 1 && output <= m.Block {
+					break // such a row never outgrows its slot
+				}
 			}
 		})
 	}

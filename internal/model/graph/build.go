@@ -16,7 +16,7 @@ import (
 
 // version names the cache's folders. Raise it with any change to the graphs, or cached ones stay in use. It is no part
 // of a fingerprint, since a job must resume on a release that only computes the same values faster.
-const version = 8
+const version = 9
 
 // Build returns the graph for a request, from the cache if it is there. Any number of processes may call it at once.
 func Build(ctx context.Context, req Request) (built Built, err error) {
@@ -43,6 +43,9 @@ func Build(ctx context.Context, req Request) (built Built, err error) {
 		built.Inputs, write = names(built.Decoder.stepInputs(m.Target)), m.writeGenerator
 		if paths = append(paths, built.Beside(TopFile), built.Beside(CopyFile), built.Beside(PickFile), built.Beside(NucleusFile), built.Beside(MaskFile)); built.EncoderInputs != nil {
 			paths = append(paths, built.Beside(EncoderFile))
+		}
+		if built.Decoder.Attention == Slotted {
+			paths = append(paths, built.Beside(MoveFile))
 		}
 	case m.Caption:
 		built.Inputs, write = names(m.inputs()), m.writeCaptionEncoder

@@ -5,12 +5,12 @@ import (
 	"slices"
 )
 
-// This file has the three ways to write and read the cache: see [Attention].
+// This file writes the cache, and reads one that is in blocks: see [Attention].
 
 // nextLayer gives the names of a layer's tensors as they come in, and sets those under which they go out.
 func (s *step) nextLayer() (keys, values string) {
 	keys, values, s.cache = s.cache[0], s.cache[1], s.cache[2:]
-	s.keys, s.values = value(keys+Written), value(values+Written)
+	s.layerKeys, s.layerValues, s.keys, s.values = keys, values, value(keys+Written), value(values+Written)
 	return keys, values
 }
 
@@ -23,24 +23,24 @@ func (s *step) flat(x value, heads int) value {
 func (s *step) write(k, v value) {
 	b, d := s.b, s.layout
 	keys, values := s.nextLayer()
-	k, v = s.flat(k, d.KeyHeads), s.flat(v, d.KeyHeads)
 	if d.Attention == OnHost {
-		b.node(own+"WriteCache", []value{s.keys, s.values}, k, v, value(keys), value(values), value(Slots), attr{"head_size", d.HeadSize})
+		b.node(own+"WriteCache", []value{s.keys, s.values}, s.flat(k, d.KeyHeads), s.flat(v, d.KeyHeads), value(keys), value(values), value(Slots), attr{"head_size", d.HeadSize})
 		return
 	}
-	b.scatter(keys, Slots, k, d.CacheShape(1)[1:])
-	b.scatter(values, Slots, v, d.CacheShape(1)[1:])
+	width := d.CacheShape(1)[1]
+	b.scatter(keys, Slots, b.reshape(b.narrow(k), -1, width), 2)
+	b.scatter(values, Slots, b.reshape(b.narrow(v), -1, width), 2)
 }
 
-// scatter writes updates, [places, dims...], into a tensor of the cache in place.
-func (b *builder) scatter(tensor string, places, updates value, dims []int) {
+// scatter writes updates into a tensor of that rank in place, at some places along its first axis.
+func (b *builder) scatter(tensor string, places, updates value, rank int) {
 	written := []value{value(tensor + Written)}
 	if !b.ScatterElements {
 		b.node("ScatterND", written, value(tensor), b.once("places "+string(places), func() value { return b.cast(b.reshape(places, -1, 1), typeInt64) }), updates)
 		return
 	}
 	b.node("ScatterElements", written, value(tensor), b.once("places "+string(places), func() value {
-		return b.op("Expand", b.reshape(places, append([]int{-1}, slices.Repeat([]int{1}, len(dims))...)...), b.ints(append([]int{1}, dims...)...))
+		return b.op("Expand", b.reshape(places, append([]int{-1}, slices.Repeat([]int{1}, rank-1)...)...), b.op("Shape", updates))
 	}), updates)
 }
 
@@ -64,43 +64,31 @@ func (s *step) attendPaged(q, k, v value, a cachedAttention) value {
 	return mixed
 }
 
-// keyPlaces counts through all the slots that tables have room for.
-func (s *step) keyPlaces(tables value) value {
+// keyPlaces counts through all the places that Tables has room for.
+func (s *step) keyPlaces() value {
 	b := s.b
-	return b.once("places in "+string(tables), func() value {
-		count := b.op("Squeeze", b.op("Mul", b.sizeOf(tables, 1), b.ints(s.layout.Block)))
-		return b.op("Range", b.scalarInt(0), b.cast(count, typeInt32), b.scalarInt(1))
-	})
-}
-
-// last is the place of each entry's last key: [entries, 1].
-func (s *step) last(lengths value) value {
-	return s.b.op("Sub", s.b.reshape(lengths, -1, 1), s.b.scalarInt(1))
+	return b.once("key places", func() value { return b.countTo(b.op("Mul", b.sizeOf(Tables, 1), b.ints(s.layout.Block))) })
 }
 
 // distances is [entries, queries, keys]: how far each key lies before each query.
 func (s *step) distances() value {
+	if s.layout.Attention == Slotted {
+		return s.slotDistances("")
+	}
 	b := s.b
 	return b.once("distances", func() value {
-		return b.op("Min", b.op("Sub", b.op("Unsqueeze", value(Places), b.ints(2)), s.keyPlaces(Tables)), value(Reach))
+		return b.op("Min", b.op("Sub", b.op("Unsqueeze", value(Places), b.ints(2)), s.keyPlaces()), value(Reach))
 	})
 }
 
-// attendGathered repeats an entry's first key as its padding, since a slot that was not written may hold a NaN.
-func (s *step) attendGathered(q value, a cachedAttention, tables, lengths value) value {
-	b, d := s.b, s.layout
-	slots := b.once("slots of "+string(tables), func() value {
-		places, size := s.keyPlaces(tables), b.scalarInt(d.Block)
+// attendGathered repeats an entry's first key as its padding, since a place that was not written may hold a NaN.
+func (s *step) attendGathered(q value, a cachedAttention) value {
+	b := s.b
+	slots := b.once("gathered slots", func() value {
+		places, size := s.keyPlaces(), b.scalarInt(s.layout.Block)
 		blocks := b.op("Div", places, size)
-		all := b.op("Add", places, b.op("Mul", b.op("Sub", b.op("Gather", tables, blocks, attr{"axis", 1}), blocks), size))
-		return b.op("Where", b.op("Greater", places, s.last(lengths)), b.slice(all, 1, 0, 1), all)
+		all := b.op("Add", places, b.op("Mul", b.op("Sub", b.op("Gather", value(Tables), blocks, attr{"axis", 1}), blocks), size))
+		return b.op("Where", b.op("Less", places, b.reshape(Lengths, -1, 1)), all, b.slice(all, 1, 0, 1))
 	})
-	k, v := b.op("Gather", s.keys, slots), b.op("Gather", s.values, slots)
-	if !d.Source || b.PlainAttention || b.float == typeBFloat16 {
-		return s.mix(q, k, v, a)
-	}
-	// An encoder-decoder's heads have keys of their own and no cap, so the fused kernel can read them as they were gathered.
-	bias := b.once("narrow "+string(a.bias), func() value { return b.narrow(b.op("Max", a.bias, b.scalar(hiddenScore))) })
-	width := a.heads * d.HeadSize
-	return b.byToken(b.op(contrib+"MultiHeadAttention", b.byRow(q, width), k, v, value(""), value(""), bias, attr{"num_heads", a.heads}, attr{"scale", a.scale}), width)
+	return s.mix(q, b.op("Gather", s.keys, slots), b.op("Gather", s.values, slots), a)
 }

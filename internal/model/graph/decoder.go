@@ -1,10 +1,13 @@
 package graph
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+)
 
 // Decoder describes the graphs that generate. A run of the step graph is ragged: each of its entries is a sequence's next
 // tokens, one or many, and no token is padding. Their keys and values go into a cache that stays on the device, in blocks
-// that any sequence can have.
+// or slots that any sequence can have.
 type Decoder struct {
 	Layers, KeyHeads, HeadSize int
 	Width, Vocabulary          int
@@ -14,7 +17,7 @@ type Decoder struct {
 	PositionAxes, FirstPosition int
 	// PrefixPrompt says that an entry's tokens see those after them too, so a prompt must be one entry.
 	PrefixPrompt bool
-	// Source says that it is an encoder-decoder. Its encoder writes a source's keys and values into Slots of the same cache.
+	// Source says that it is an encoder-decoder. Its encoder writes a source's keys and values into Slots of the cache.
 	Source bool
 	// Images says that the encoder's Output, [image tokens, Width], stands in for each ImageToken of a prompt.
 	Images     bool
@@ -36,6 +39,9 @@ const (
 	// Gathered serves where that does not: it gathers each entry's keys and values on the device. Its attention is padded to
 	// the longest entry, so entries of unlike lengths belong in different steps.
 	Gathered
+	// Slotted is for an encoder-decoder on a device, since PagedAttention lacks a bias and cross-attention. Each sequence has a
+	// slot, and so has each source. An entry is one token, and Slots has a place for each head of it.
+	Slotted
 )
 
 // The inputs of a step graph, beside its cache. All but Features are int32.
@@ -104,6 +110,8 @@ func (d Decoder) CacheShape(blocks int) []int {
 		return []int{blocks, d.Block, d.KeyHeads, d.HeadSize}
 	case Gathered:
 		return []int{blocks * d.Block, d.KeyHeads * d.HeadSize}
+	case Slotted:
+		return []int{blocks * d.Block * d.KeyHeads, d.HeadSize}
 	}
 	return []int{blocks, d.Block * d.KeyHeads * d.HeadSize}
 }
@@ -137,14 +145,18 @@ func matrices(names ...string) (ports []port) {
 }
 
 func (d Decoder) stepInputs(t Target) []port {
-	ports := append(lists(Tokens, Scored), matrices(Tables)...)
+	ports := lists(Tokens, Scored)
 	switch d.Attention {
 	case OnHost:
-		ports = append(ports, lists(Slots, Starts, Lengths)...)
+		if ports = slices.Concat(ports, matrices(Tables), lists(Slots, Starts, Lengths)); d.Source {
+			ports = slices.Concat(ports, lists(SourceLengths), matrices(SourceTables))
+		}
 	case Gathered:
-		ports = append(append(ports, lists(Slots, Lengths, Kept, Reach)...), matrices(Spread, Places)...)
+		ports = slices.Concat(ports, lists(Slots, Lengths, Kept, Reach), matrices(Tables, Spread, Places))
+	case Slotted:
+		ports = slices.Concat(ports, lists(Slots, Kept, SourceKept), matrices(Spread, Places, SourceSpread, SourcePlaces))
 	case Paged:
-		if ports = append(ports, lists(Starts, Past)...); t.Paging.Bounds {
+		if ports = slices.Concat(ports, matrices(Tables), lists(Starts, Past)); t.Paging.Bounds {
 			ports = append(ports, lists(Bounds)...)
 		}
 	}
@@ -153,9 +165,6 @@ func (d Decoder) stepInputs(t Target) []port {
 	}
 	if d.Images {
 		ports = append(ports, port{Features, typeFloat32, []any{nil, d.Width}})
-	}
-	if d.Source {
-		ports = append(append(ports, lists(SourceLengths)...), matrices(SourceTables)...)
 	}
 	return ports
 }

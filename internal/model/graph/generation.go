@@ -26,7 +26,7 @@ const (
 	EncoderFile = "encoder.onnx"
 	// TopFile picks the best of a step's logits, so that the rest stay on the device.
 	TopFile = "top.onnx"
-	// CopyFile copies blocks of the cache.
+	// CopyFile copies blocks or slots of the cache.
 	CopyFile = "copy.onnx"
 )
 
@@ -35,7 +35,9 @@ func (m *model) decoder() Decoder {
 	d, paging, half := m.generator.layout(), m.Target.Paging, m.Target.OffHost && m.Precision != FP32
 	d.Images, d.Block, d.ElementBytes = m.arch.see != nil, 16, map[bool]int{true: 2, false: 4}[half]
 	switch {
-	case paging.Block > 0 && half && d.HeadSize%8 == 0 && d.HeadSize <= 256 && !d.Source && !d.PrefixPrompt && (paging.Masks || !m.generator.masks()):
+	case m.Target.OffHost && d.Source:
+		d.Attention = Slotted
+	case paging.Block > 0 && half && d.HeadSize%8 == 0 && d.HeadSize <= 256 && !d.PrefixPrompt && (paging.Masks || !m.generator.masks()):
 		d.Attention, d.Block = Paged, paging.Block
 	case m.Target.OffHost:
 		d.Attention = Gathered
@@ -86,17 +88,30 @@ func (m *model) writeGenerator(ctx context.Context, w *weightsWriter) map[string
 	if s.logitCap != 0 { // the cap would hide an overflow
 		logits = b.op("Add", b.softCap(logits, s.logitCap), b.op("Mul", logits, b.scalar(0)))
 	}
-	graphs[graphFile] = withCache(b, d.stepInputs(m.Target), b.output(logits, AllLogits, typeFloat32, nil, d.Vocabulary))
+	inputs := d.stepInputs(m.Target)
+	if d.Attention == Slotted {
+		inputs, graphs[MoveFile] = append(inputs, d.sourceCachePorts(b.float)...), begin().moveGraph(d)
+	}
+	graphs[graphFile] = withCache(b, inputs, b.output(logits, AllLogits, typeFloat32, nil, d.Vocabulary))
 	whole.requireAllUsed()
 
-	b = begin()
-	for _, name := range d.Cache() {
-		b.scatter(name, CopyTo, b.op("Gather", value(name), value(CopyFrom)), d.CacheShape(1)[1:])
-	}
-	graphs[CopyFile] = withCache(b, lists(CopyFrom, CopyTo))
+	graphs[CopyFile] = begin().copyGraph(d)
 	graphs[TopFile] = begin().topGraph(d.Vocabulary)
 	graphs[PickFile], graphs[NucleusFile], graphs[MaskFile] = begin().pickGraph(d, false), begin().pickGraph(d, true), begin().maskGraph(d)
 	return graphs
+}
+
+func (b *builder) copyGraph(d Decoder) []byte {
+	inputs, outputs := d.cachePorts(b.float, ""), d.cachePorts(b.float, Written)
+	if d.Attention == Slotted { // it is given a whole slot as one place
+		for _, p := range slices.Concat(inputs, outputs) {
+			p.dims[1] = "slot"
+		}
+	}
+	for _, name := range d.Cache() {
+		b.scatter(name, CopyTo, b.op("Gather", value(name), value(CopyFrom)), len(d.CacheShape(1)))
+	}
+	return b.model(b.Opset, append(lists(CopyFrom, CopyTo), inputs...), outputs...)
 }
 
 func (b *builder) topGraph(vocabulary int) []byte {

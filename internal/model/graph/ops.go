@@ -108,14 +108,14 @@ func (b *builder) sizeOf(x value, axis int) value {
 // dimension is the number of rows (axis 0) or their length (axis 1), as a list of one int64.
 func (b *builder) dimension(axis int) value { return b.sizeOf(InputIDs, axis) }
 
-// scalarDimension is dimension as an int32.
-func (b *builder) scalarDimension(axis int) value {
-	return b.cast(b.op("Squeeze", b.dimension(axis)), typeInt32)
+// countTo counts from 0 to a size, in int32.
+func (b *builder) countTo(size value) value {
+	return b.op("Range", b.scalarInt(0), b.cast(b.op("Squeeze", size), typeInt32), b.scalarInt(1))
 }
 
 // positions counts from 0 along a row: int32 [length].
 func (b *builder) positions() value {
-	return b.once("positions", func() value { return b.op("Range", b.scalarInt(0), b.scalarDimension(1), b.scalarInt(1)) })
+	return b.once("positions", func() value { return b.countTo(b.dimension(1)) })
 }
 
 // floatMask is one of the mask inputs as float32.

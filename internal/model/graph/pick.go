@@ -98,6 +98,6 @@ func (d Decoder) maskPort(suffix string) port {
 }
 
 func (b *builder) maskGraph(d Decoder) []byte {
-	b.scatter(Masks, CopyTo, b.op("Where", value(Allowed), b.scalar(0), b.scalar(Forbidden)), []int{d.Vocabulary})
+	b.scatter(Masks, CopyTo, b.op("Where", value(Allowed), b.scalar(0), b.scalar(Forbidden)), 2)
 	return b.model(b.Opset, append(lists(CopyTo), port{Allowed, typeBool, []any{nil, d.Vocabulary}}, d.maskPort("")), d.maskPort(Written))
 }

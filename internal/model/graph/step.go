@@ -15,8 +15,9 @@ type step struct {
 
 	// cache names the tensors of the layers that have yet to attend. It is nil when there is no cache.
 	cache []string
-	// keys and values are the last layer's, once written.
-	keys, values value
+	// layerKeys and layerValues name the last layer's tensors, and keys and values are those once written.
+	layerKeys, layerValues string
+	keys, values           value
 }
 
 func newStep(b *builder, d Decoder) *step {
@@ -74,7 +75,10 @@ func (s *step) attend(q, k, v value, a cachedAttention) value {
 	if a.bias == "" {
 		a.bias = s.mask(s.distances(), a.window)
 	}
-	return s.attendGathered(q, a, Tables, Lengths)
+	if s.layout.Attention == Slotted {
+		return s.attendInSlots(q, s.keys, s.values, "", a)
+	}
+	return s.attendGathered(q, a)
 }
 
 // attendToSource is cross-attention, for the layer that last attended to itself.
@@ -82,12 +86,8 @@ func (s *step) attendToSource(q value, a cachedAttention) value {
 	if a.bias = ""; s.layout.Attention == OnHost {
 		return s.attendOnHost(q, a, SourceTables, SourceLengths, false)
 	}
-	b := s.b
-	a.bias = s.mask(b.once("source distances", func() value {
-		last := b.op("Add", b.op("Mul", value(Places), b.scalarInt(0)), s.last(SourceLengths)) // for every query
-		return b.op("Sub", b.op("Unsqueeze", last, b.ints(2)), s.keyPlaces(SourceTables))
-	}), 0)
-	return s.attendGathered(q, a, SourceTables, SourceLengths)
+	a.bias = s.mask(s.slotDistances(ofSource), 0)
+	return s.attendInSlots(q, value(ofSource+s.layerKeys), value(ofSource+s.layerValues), ofSource, a)
 }
 
 // unseen is added to the float32 score of a key that must not be seen.
@@ -125,10 +125,18 @@ func (s *step) learnedBias(heads, farthest int, bias func(head, distance int) fl
 // mix is attention in plain operators, over keys and values of [rows, keys, KeyHeads * HeadSize]. It computes in float32,
 // since some models' scores overflow fp16.
 func (s *step) mix(q, k, v value, a cachedAttention) value {
+	b, heads, width := s.b, s.layout.KeyHeads, a.heads*s.layout.HeadSize
+	return b.narrow(b.byToken(s.mixHeads(b.byRow(q, width), s.byHead(k, heads), s.byHead(v, heads), a), width))
+}
+
+// byHead turns [rows, tokens, heads * HeadSize] into float32 [rows, heads, tokens, HeadSize].
+func (s *step) byHead(x value, heads int) value {
+	return s.b.op("Transpose", s.b.reshape(s.b.widen(x), 0, 0, heads, s.layout.HeadSize), attr{"perm", []int{0, 2, 1, 3}})
+}
+
+// mixHeads takes queries by row, and keys and values by head. It gives float32 [rows, queries, heads, HeadSize].
+func (s *step) mixHeads(q, k, v value, a cachedAttention) value {
 	b, d := s.b, s.layout
-	byHead := func(x value, heads int) value {
-		return b.op("Transpose", b.reshape(b.widen(x), 0, 0, heads, d.HeadSize), attr{"perm", []int{0, 2, 1, 3}})
-	}
 	// The heads that share keys are multiplied as one matrix.
 	regroup := func(x value, heads int) value {
 		if a.heads == d.KeyHeads {
@@ -136,14 +144,13 @@ func (s *step) mix(q, k, v value, a cachedAttention) value {
 		}
 		return b.reshape(x, 0, heads, -1, 0)
 	}
-	q = regroup(b.op("Mul", byHead(b.byRow(q, a.heads*d.HeadSize), a.heads), b.scalar(a.scale)), d.KeyHeads)
-	scores := b.op("MatMul", q, b.op("Transpose", byHead(k, d.KeyHeads), attr{"perm", []int{0, 1, 3, 2}}))
+	q = regroup(b.op("Mul", s.byHead(q, a.heads), b.scalar(a.scale)), d.KeyHeads)
+	scores := b.op("MatMul", q, b.op("Transpose", k, attr{"perm", []int{0, 1, 3, 2}}))
 	if a.softCap != 0 {
 		scores = b.softCap(scores, a.softCap)
 	}
 	shares := regroup(b.op("Softmax", b.op("Add", regroup(scores, a.heads), a.bias)), d.KeyHeads)
-	mixed := b.op("Transpose", regroup(b.op("MatMul", shares, byHead(v, d.KeyHeads)), a.heads), attr{"perm", []int{0, 2, 1, 3}})
-	return b.narrow(b.byToken(mixed, a.heads*d.HeadSize))
+	return b.op("Transpose", regroup(b.op("MatMul", shares, v), a.heads), attr{"perm", []int{0, 2, 1, 3}})
 }
 
 // softCap bends the float32 x to stay within limit.
