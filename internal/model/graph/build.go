@@ -27,7 +27,8 @@ func Build(ctx context.Context, req Request) (built Built, err error) {
 	m := &model{Request: req}
 	defer m.close()
 	m.open()
-	if m.arch.generator != nil { // that kernel's weights are coarser, and a decoder's errors add up from token to token
+	// That kernel's weights are coarser, and a decoder's errors add up from token to token, unless a source holds it to its course.
+	if m.arch.generator != nil && (m.Head != Generation || !m.generator.layout().Source) {
 		m.Target.Int8Kernel = false
 	}
 
