@@ -90,7 +90,7 @@ var (
 	// offHost runs the graphs of a device with no paged attention on the CPU: a decoder's gather blocks, and T5's have slots.
 	offHost = func() form {
 		f := form{device.WebGPU, graph.FP32, "cpu"}
-		f.PlainAttention, f.Lanes = false, 2
+		f.PlainAttention = false
 		return f
 	}()
 	exactForms = map[string]form{"cpu": onCPU, "off host": offHost}

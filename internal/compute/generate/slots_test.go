@@ -51,3 +51,15 @@ func TestBeamsShareTheirSourceAndGreedyRowsCopyNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestARequestNeedNotWaitForABatchsSlots(t *testing.T) {
+	m := offHost.open(t, testenv.Tiny("t5"))
+	lanes, _ := m.profile.Parallel()
+	for range 2 * lanes {
+		l := m.NewLane()
+		r := l.Add(ofLength(3), &Settings{MaxNewTokens: 30}, 64)
+		if _, err := l.Step(t.Context()); err != nil || r.generated() != 1 {
+			t.Fatalf("after a step the row has %d tokens: %v", r.generated(), err)
+		}
+	}
+}

@@ -39,7 +39,7 @@ func (m *Generator) allocate() (err error) {
 	parts := 1
 	if m.Attention == graph.Slotted {
 		lanes, _ := m.profile.Parallel()
-		parts = 2 * lanes
+		parts = 2 * 2 * lanes // as many lanes again serve requests, which must not wait for a batch's rack
 	}
 	each := m.profile.CacheBlocks(m.Decoder, m.step.FreeMemory()) / parts
 	m.stats = Stats{Tokens: parts * each * m.Block, Bytes: parts * each * m.Block * m.TokenBytes()}

@@ -83,9 +83,9 @@ func testSharing(t *testing.T, all []generation, base setup) {
 			prompt, output := batch.Split(batches[0])[0].Size().Length, cmp.Or(g.MaxNewTokens, 256)
 			least := (prompt+m.Block-1)/m.Block + max(1, g.NumBeams)*(2+output/m.Block)
 			parts := 1
-			if m.Attention == graph.Slotted { // each lane has two shelves, and each shelf an empty slot
+			if m.Attention == graph.Slotted { // each lane, and its twin for requests, has two shelves, and each shelf an empty slot
 				lanes, _ := l.Profile().Parallel()
-				parts, least = 2*lanes, max(2*((prompt+m.Block-1)/m.Block), (1+max(1, g.NumBeams))*(1+output/m.Block))
+				parts, least = 4*lanes, max(2*((prompt+m.Block-1)/m.Block), (1+max(1, g.NumBeams))*(1+output/m.Block))
 			}
 			for blocks := least; l.Generator().Stats().Preemptions == 0; blocks++ {
 				if blocks > least+12 {
