@@ -25,9 +25,3 @@ func activation(class string) (func(float64) float64, error) {
 }
 
 func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
-
-func apply(f func(float64) float64, values []float32) {
-	for i, value := range values {
-		values[i] = float32(f(float64(value)))
-	}
-}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/stoker/stoker/internal/model/config"
@@ -116,21 +115,4 @@ func topScores(labels []string, scores []float32, k int) []messages.Score {
 	}
 	slices.SortStableFunc(ranked, func(a, b messages.Score) int { return cmp.Compare(b.Score, a.Score) })
 	return ranked[:min(k, len(ranked))]
-}
-
-func argmax(values []float32) int {
-	return slices.Index(values, slices.Max(values))
-}
-
-func sigmoids(values []float32) { apply(sigmoid, values) }
-
-func softmax(values []float32) {
-	largest, sum := slices.Max(values), 0.0
-	for i, value := range values {
-		values[i] = float32(math.Exp(float64(value - largest)))
-		sum += float64(values[i])
-	}
-	for i := range values {
-		values[i] /= float32(sum)
-	}
 }

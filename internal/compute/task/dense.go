@@ -69,13 +69,3 @@ func (d *dense) forward(x []float32) []float32 {
 	}
 	return y
 }
-
-func addProduct(y, matrix, x []float32) {
-	for i := range y {
-		sum := float32(0)
-		for j, weight := range matrix[i*len(x):][:len(x)] {
-			sum += weight * x[j]
-		}
-		y[i] += sum
-	}
-}

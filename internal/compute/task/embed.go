@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/stoker/stoker/internal/data/option"
@@ -132,19 +131,4 @@ func pickVectors(m *config.Model, r *runner) (*output, error) {
 		return perRow, nil
 	}
 	return nil, r.lacks("an output named last_hidden_state, of shape [rows, length, width], or sentence_embedding, of shape [rows, width]")
-}
-
-func norm(vector []float32) float64 {
-	sum := 0.0
-	for _, value := range vector {
-		sum += float64(value) * float64(value)
-	}
-	return math.Sqrt(sum)
-}
-
-func normalize(vector []float32) {
-	scale := 1 / max(norm(vector), 1e-12)
-	for i, value := range vector {
-		vector[i] = float32(float64(value) * scale)
-	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stoker/stoker/internal/compute/device"
 	"github.com/stoker/stoker/internal/compute/generate"
 	"github.com/stoker/stoker/internal/compute/schedule"
-	"github.com/stoker/stoker/internal/data/option"
 	"github.com/stoker/stoker/internal/model/config"
 	"github.com/stoker/stoker/internal/model/graph"
 	"github.com/stoker/stoker/messages"
@@ -111,16 +110,6 @@ func (e *Executor) Generator() *generate.Generator {
 		return g.model
 	}
 	return nil
-}
-
-// Notices are what whoever runs a job should be told of its settings.
-func (e *Executor) Notices(opts messages.Options, spelling option.Spelling) (said []string) {
-	if e.generation != nil {
-		for _, notice := range e.generation.notices(opts) {
-			said = append(said, notice.Spell(spelling))
-		}
-	}
-	return said
 }
 
 // Describe fills in what the model's own files decide.

@@ -32,9 +32,7 @@ func (c recorded) compareGenerated(t *testing.T) {
 
 func TestGeneratedTextMatchesTheReference(t *testing.T) {
 	for _, c := range recordedCases(t, "generate") {
-		t.Run(c.Name, func(t *testing.T) {
-			c.compareGenerated(t)
-		})
+		t.Run(c.Name, c.compareGenerated)
 	}
 }
 

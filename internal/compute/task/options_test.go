@@ -25,7 +25,7 @@ func preparer(t *testing.T, name string, changes edits) *task.Preparer {
 }
 
 func TestTaskIsReadFromTheModel(t *testing.T) {
-	saved := func(class string) edits { return edits{"config.json": object{"architectures": []string{class}}} }
+	saved := func(class string) edits { return savedAs(class, nil) }
 	for _, c := range []struct {
 		model string
 		edits edits

@@ -15,7 +15,7 @@ import (
 	"github.com/stoker/stoker/messages"
 )
 
-// qa finds the answer to a row's text in its pair. An exported graph's default is raw, as it always was.
+// qa finds the answer to a row's text in its pair. An exported graph's default is raw, which checkpoints hold.
 var qa = definition{
 	name:      "qa",
 	head:      graph.Span,

@@ -1,6 +1,6 @@
 // Package task turns rows into a model's inputs, and its outputs into result columns.
 //
-// A [Preparer] is the first half, and needs no weights. An [Executor] is the second. Each task is one file with both
+// A [Preparer] is the first half, and needs no weights. An [Executor] is the second. Each task is a [definition] of both
 // halves, and one line in the table below.
 package task
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/stoker/stoker/internal/model/hub"
 	"github.com/stoker/stoker/internal/model/weights"
 )
 
@@ -14,7 +13,7 @@ func (m *Model) fetchAdapter(ctx context.Context, options Options) error {
 	if m.ONNX != "" {
 		return m.OrFromWeights(fmt.Errorf("--adapter changes a model's weights, and %s is an exported graph: use a model that has model.safetensors, without --onnx", m.ONNX))
 	}
-	repo, err := hub.Open(ctx, options.Adapter, hub.Options{CacheDir: options.CacheDir, Logger: options.Logger})
+	repo, err := options.open(ctx, options.Adapter)
 	if err != nil {
 		return fmt.Errorf("--adapter: %w", err)
 	}

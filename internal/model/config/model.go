@@ -4,7 +4,6 @@ package config
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
@@ -16,7 +15,6 @@ import (
 	"github.com/stoker/stoker/internal/model/hub"
 	"github.com/stoker/stoker/internal/model/picture"
 	"github.com/stoker/stoker/internal/model/tokenize"
-	"github.com/stoker/stoker/internal/model/weights"
 )
 
 // Options say how much of a model to fetch.
@@ -33,6 +31,10 @@ type Options struct {
 	Logger *zap.Logger
 }
 
+func (o Options) open(ctx context.Context, source string) (hub.Repo, error) {
+	return hub.Open(ctx, source, hub.Options{CacheDir: o.CacheDir, Logger: o.Logger})
+}
+
 // Model is a model on the disk.
 type Model struct {
 	hub.Origin
@@ -47,7 +49,7 @@ type Model struct {
 	Sentence Sentence
 	// TokenTypes is false if the model reads zeros whatever types the tokenizer's template gives.
 	TokenTypes bool
-	// HeadBeside names a file with a head that stoker cannot run, such as SetFit's. It is empty if --onnx names the graph.
+	// HeadBeside names a file with a head of its own, such as SetFit's. It is empty if --onnx names the graph.
 	HeadBeside string
 
 	// buildable says that ONNX was chosen over weights that stoker could build from.
@@ -60,7 +62,7 @@ type Model struct {
 // Open finds a model by hub id[@revision], folder or bucket URL. It refuses one that stoker cannot run, as far as its
 // configs tell, before it fetches any weights.
 func Open(ctx context.Context, source string, options Options) (*Model, error) {
-	repo, err := hub.Open(ctx, source, hub.Options{CacheDir: options.CacheDir, Logger: options.Logger})
+	repo, err := options.open(ctx, source)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +95,7 @@ func (m *Model) readConfigs(ctx context.Context) error {
 	if err := m.fetchAny(ctx, "", modulesFile); err != nil {
 		return err
 	}
-	modules, err := readModules(m.Dir)
+	modules, err := listModules(m.Dir)
 	if err != nil {
 		return err
 	}
@@ -132,34 +134,6 @@ func (m *Model) readConfigs(ctx context.Context) error {
 		names = append(names, picture.Files...)
 	}
 	return m.fetchAny(ctx, m.encoder, names...)
-}
-
-// unbuildable says why stoker cannot build the graph from the weights, or is nil if the configs give no reason.
-func (m *Model) unbuildable() error {
-	switch c := &m.Config; {
-	case c.unsupported != nil:
-		return c.unsupported
-	case !c.Builds(graph.Embedding) && (c.Head == graph.Embedding || m.Sentence.HasModules):
-		return fmt.Errorf("it was saved to give vectors, and stoker builds %q only to generate text", c.Type)
-	case c.Captions && m.Sentence.HasModules:
-		return errors.New("it is a sentence-transformers folder of a model with two towers: name the model that it was made from")
-	case !c.Builds(c.Head):
-		return fmt.Errorf("it was saved as %s, and stoker would drop that head", c.Class)
-	}
-	return m.Sentence.Unsupported
-}
-
-// OrFromWeights adds a way out to an error of a graph that was chosen over the weights.
-func (m *Model) OrFromWeights(err error) error {
-	if m.buildable {
-		return fmt.Errorf("%w. Or pass --onnx %s, to build the graph from the model's weights", err, NoGraph)
-	}
-	return err
-}
-
-// OpenWeights opens the weights of a model that stoker builds.
-func (m *Model) OpenWeights() (*weights.Files, error) {
-	return weights.Open(m.EncoderDir, m.Config.weightsFile)
 }
 
 func (m *Model) local(name string) string {

@@ -6,9 +6,6 @@ import (
 	"github.com/stoker/stoker/internal/model/graph"
 )
 
-// NoGraph is the [Options.ONNX] that builds from the weights even where the model's own graph would run.
-const NoGraph = "none"
-
 // The architectures that the first release built, with what of them gives vectors or logits.
 var (
 	firstEncoders = []string{"bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert", "nomic_bert"}

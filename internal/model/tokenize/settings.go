@@ -1,7 +1,6 @@
 package tokenize
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -105,40 +104,4 @@ func (s *specialTokens) inOrder() []tokenizer.TokenConfig {
 		tokens = append(tokens, tok.TokenConfig)
 	}
 	return tokens
-}
-
-// addedVocabulary gives added tokens their ids as Hugging Face does: the model's if it has one, else the next free.
-// The id written beside a token only decides its turn.
-type addedVocabulary struct {
-	modelIDs map[string]int
-	special  map[string]bool
-	tokens   map[string]tokenizer.TokenConfig
-	next     int64
-}
-
-func (v *addedVocabulary) add(tok tokenizer.TokenConfig) {
-	if tok.Content == "" {
-		return
-	}
-	if tok.Id = int64(v.id(tok.Content)); tok.Id < 0 {
-		tok.Id = v.next
-	}
-	v.tokens[tok.Content], v.next = tok, max(v.next, tok.Id+1)
-	if tok.Special {
-		v.special[tok.Content] = true
-	}
-}
-
-func (v *addedVocabulary) id(name string) int32 {
-	if tok, ok := v.tokens[name]; ok {
-		return int32(tok.Id)
-	}
-	if id, ok := v.modelIDs[name]; ok && name != "" {
-		return int32(id)
-	}
-	return -1
-}
-
-func (v *addedVocabulary) inOrder() []tokenizer.TokenConfig {
-	return slices.SortedFunc(maps.Values(v.tokens), func(a, b tokenizer.TokenConfig) int { return cmp.Compare(a.Id, b.Id) })
 }

@@ -1,6 +1,6 @@
 """Saves a few tensors in each weight format, with their values, for internal/model/weights's tests.
 
-Run from the top of the checkout: python reference/graph_checkpoints.py
+Run from the top of the checkout: python reference/weights_files.py
 """
 
 import json

@@ -28,7 +28,7 @@ func (t *tally) Fetch(ctx context.Context, names ...string) error {
 // Preview opens a model by its small files alone. It also gives the bytes that a worker would fetch, and how many of
 // those are weights. It refuses what the configs show that a worker would.
 func Preview(ctx context.Context, source string, options Options) (m *Model, total, ofWeights int64, err error) {
-	repo, err := hub.Open(ctx, source, hub.Options{CacheDir: options.CacheDir, Logger: options.Logger})
+	repo, err := options.open(ctx, source)
 	if err != nil {
 		return nil, 0, 0, err
 	}
