@@ -35,7 +35,7 @@ func TestADamagedFileIsFetchedAgain(t *testing.T) {
 				wantModel(t, openWith(t, source, cache), sealable())
 			}
 		}
-		// The last release kept no seals.
+		// A cache may have no seals.
 		seals, _ := filepath.Glob(filepath.Join(cache, "buckets", "*", "checksums"))
 		for _, dir := range append(seals, filepath.Join(cache, "checksums")) {
 			check(t, os.RemoveAll(dir))

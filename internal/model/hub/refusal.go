@@ -15,6 +15,7 @@ import (
 
 var (
 	errUnreachable = errors.New("cannot reach the hub")
+	errRateLimited = errors.New("the hub limits the rate of requests")
 	errNoRevision  = errors.New("no such revision")
 
 	// ErrNotServed is the hub's answer that it lacks a model or withholds it.
@@ -52,9 +53,9 @@ func (a *api) refusal(reply *http.Response, ofFile bool) error {
 	}
 	switch wait := askedWait(reply); {
 	case status == http.StatusTooManyRequests:
-		a.logger.Warn("the hub limits the rate of requests", zap.String("model", a.id), zap.Stringer("wait", wait))
-		return transfer.Later(wait, fmt.Errorf("the hub limits the rate of requests (%s); a token in HF_TOKEN has a higher limit than none, "+
-			"and workers that share a cache, or load the model from a bucket, ask less", said))
+		a.logger.Warn(errRateLimited.Error(), zap.String("model", a.id), zap.Stringer("wait", wait))
+		return transfer.Later(wait, fmt.Errorf("%w (%s); a token in HF_TOKEN has a higher limit than none, "+
+			"and workers that share a cache, or load the model from a bucket, ask less", errRateLimited, said))
 	case transfer.TemporaryStatus(status) && wait > 0:
 		a.logger.Warn("the hub asks to try again later", zap.String("model", a.id), zap.Stringer("wait", wait))
 		return transfer.Later(wait, a.unreachable(said))

@@ -133,7 +133,11 @@ func (r *hubRepo) resolve(ctx context.Context) (string, *tree, error) {
 	case ctx.Err() != nil || errors.Is(err, errNoRevision):
 		return "", nil, err
 	case cached != nil:
-		r.logger.Warn("could not check for a newer version of the model; using the cached one",
+		level := zap.WarnLevel
+		if needsNetwork(err) || errors.Is(err, errRateLimited) { // these pass by themselves, and a refusal does not
+			level = zap.InfoLevel
+		}
+		r.logger.Log(level, "could not check for a newer version of the model; using the cached one",
 			zap.String("model", r.api.id), zap.String("commit", cachedCommit), zap.String("reason", err.Error()))
 		return cachedCommit, cached, nil
 	case !needsNetwork(err):
@@ -153,11 +157,7 @@ func (r *hubRepo) ask(ctx context.Context, hurry bool) (commit string, t *tree, 
 	case r.api.offline:
 		err = errOffline
 	case hurry:
-		quick, cancel := context.WithTimeout(ctx, updateCheckTimeout)
-		defer cancel()
-		if commit, err = r.api.resolve(quick, transfer.Policy{Attempts: 1}); errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("the hub did not answer within %s", updateCheckTimeout)
-		}
+		commit, err = r.glance(ctx)
 	default:
 		commit, err = r.api.resolve(ctx, apiRetries)
 	}
@@ -173,6 +173,18 @@ func (r *hubRepo) ask(ctx context.Context, hurry bool) (commit string, t *tree, 
 	r.warnUnsaved(t.write(ctx, r.treePath(commit)))
 	r.sealTree(ctx, commit, t)
 	return commit, t, nil
+}
+
+// glance asks for the commit once. It waits for nothing, so it has no waits to warn of.
+func (r *hubRepo) glance(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, updateCheckTimeout)
+	defer cancel()
+	quiet := &api{settings: r.api.settings, id: r.api.id, revision: r.api.revision, logger: zap.NewNop()}
+	commit, err := quiet.resolve(ctx, transfer.Policy{Attempts: 1, Pause: apiRetries.Pause}) // with no pause, a 429 is asked again at once
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = quiet.unreachable(fmt.Sprint("no answer within ", updateCheckTimeout))
+	}
+	return commit, err
 }
 
 // Fetch moves the cached branch only after a download, so that a failed one leaves the older commit usable.

@@ -81,20 +81,35 @@ func TestABranchThatMoves(t *testing.T) {
 	}
 }
 
-func TestTheCacheServesWhenTheHubDoesNot(t *testing.T) {
+func TestTheCacheServesWhenTheHubDoesNotAndOnlyARefusalWarns(t *testing.T) {
 	h := startHub(t)
 	wantModel(t, mustOpen(t, fakeID), firstVersion())
 	defer func(old time.Duration) { updateCheckTimeout = old }(updateCheckTimeout)
-	updateCheckTimeout = 50 * time.Millisecond
 	silence := func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() }
-	for _, fault := range []buckettest.Fault{silence, buckettest.DropRequest, refuse(503, ""), refuse(401, "RepoNotFound"), answer("<html>Sign in")} {
-		h.inject(fault)
-		core, logs := observer.New(zap.WarnLevel)
+	for name, c := range map[string]struct {
+		fault    buckettest.Fault
+		timeout  time.Duration
+		warnings int
+	}{
+		"slow":         {silence, 50 * time.Millisecond, 0},
+		"unreachable":  {buckettest.DropRequest, time.Minute, 0},
+		"down":         {refuse(503, ""), time.Minute, 0},
+		"rate limited": {refuse(429, ""), time.Minute, 0},
+		"a portal":     {answer("<html>Sign in"), time.Minute, 0},
+		"withheld":     {refuse(401, "RepoNotFound"), time.Minute, 1},
+	} {
+		h.inject(c.fault)
+		h.taken(anyRequest)
+		updateCheckTimeout = c.timeout
+		core, logs := observer.New(zap.InfoLevel)
 		repo, err := openAfresh(t, fakeID, Options{Logger: zap.New(core)})
 		check(t, err)
 		wantModel(t, repo, firstVersion())
-		if logs.FilterMessageSnippet("using the cached one").Len() != 1 {
-			t.Errorf("logged %v", logs.All())
+		if logs.FilterMessageSnippet("using the cached one").Len() != 1 || logs.FilterLevelExact(zap.WarnLevel).Len() != c.warnings {
+			t.Errorf("%s: logged %v", name, logs.All())
+		}
+		if n := len(h.taken(anyRequest)); n > 2 { // the slow one may arrive late
+			t.Errorf("%s: asked %d times", name, n)
 		}
 	}
 }
