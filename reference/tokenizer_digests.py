@@ -38,6 +38,8 @@ HUB_MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "HuggingFaceTB/SmolVLM-256M-Instruct",
 ]
+# These are compared by ids alone, since some have no offsets in transformers. The last has SentencePiece's whole charsmap.
+MODELS = ["clip", "deberta-classify", "m2m100", "marian", "mbart50", "siglip", "google/siglip-base-patch16-224"]
 # Each run of this many texts is also joined into one, to cross the boundaries of stoker's chunks.
 JOINED = 200
 
@@ -85,11 +87,28 @@ def transcripts(source: str, texts: list[str]) -> Iterator[str]:
         yield "| ".join(parts + decodings(tokenizer, whole.ids, size, i))
 
 
+def digest(line: str) -> str:
+    return hashlib.sha256(line.encode()).hexdigest()[:6]
+
+
+def write_id_digests(texts: list[str]) -> None:
+    digests = {}
+    for name in MODELS:
+        tokenizer: Any = AutoTokenizer.from_pretrained(name if "/" in name else ROOT / "testdata/models" / name)
+        # docs/tokenizers.md says that SigLIP differs for a text that spells one of these.
+        spelled = tokenizer.all_special_tokens if "siglip" in name else []
+        digests[name] = " ".join(
+            "-" if any(token in text for token in spelled) else digest(json.dumps(tokenizer(text)["input_ids"]))
+            for text in texts
+        )
+    (TESTDATA / "id-digests.json").write_text(json.dumps(digests, indent=0) + "\n")
+
+
 def write_digests(name: str, source: str, files: list[Path]) -> None:
     digests = {}
     for path in files:
         lines = transcripts(source, read_texts(path))
-        digests[path.name] = " ".join(hashlib.sha256(line.encode()).hexdigest()[:6] for line in lines)
+        digests[path.name] = " ".join(map(digest, lines))
     (TESTDATA / "digests" / f"{name}.json").write_text(json.dumps(digests, indent=0) + "\n")
 
 
@@ -109,6 +128,7 @@ def main() -> None:
     (TESTDATA / "digests").mkdir(exist_ok=True)
     for folder in args.folders:
         write_digests(folder.name, str(folder), [args.texts])
+    write_id_digests(read_texts(args.texts))
     for model in HUB_MODELS:
         write_digests(model.replace("/", "--"), model, [args.texts, *SHARED])
 

@@ -20,7 +20,8 @@ type charsmap struct {
 	stable [256]bool // ASCII that is no key by itself
 }
 
-func newCharsmap(data []byte) (normalizer, error) {
+// newCharsmap applies a table by one of two methods: Hugging Face's, or SentencePiece's own.
+func newCharsmap(data []byte, apply func(*charsmap, *chunk)) (normalizer, error) {
 	if len(data) == 0 {
 		return nil, nil
 	}
@@ -37,7 +38,7 @@ func newCharsmap(data []byte) (normalizer, error) {
 		_, replaced := m.lookUp([]byte{b})
 		m.stable[b] = !replaced
 	}
-	return normalizer{m.run}, nil
+	return normalizer{func(c *chunk) { apply(m, c) }}, nil
 }
 
 // inBounds says that no search leaves the table, which package spm does not check.
@@ -61,11 +62,37 @@ func (m *charsmap) lookUp(text []byte) (string, bool) {
 	if len(found) == 0 {
 		return "", false
 	}
-	replacement, _, _ := strings.Cut(m.Normalized[found[0]:], "\x00")
-	return replacement, true
+	return m.replacement(found[0]), true
 }
 
-func (m *charsmap) run(c *chunk) {
+func (m *charsmap) replacement(at int) string {
+	replacement, _, _ := strings.Cut(m.Normalized[at:], "\x00")
+	return replacement
+}
+
+// byLongestKey is SentencePiece's method, which composes a letter with all its marks.
+func (m *charsmap) byLongestKey(c *chunk) {
+	for rest, source := c.text, 0; len(rest) > 0; {
+		_, size := utf8.DecodeRune(rest)
+		if found := m.Trie.CommonPrefixSearch(rest); len(found) == 0 {
+			source = c.putText(rest[:size], source)
+		} else {
+			for len(m.Trie.CommonPrefixSearch(rest[:size])) < len(found) { // the search does not say where a key ends
+				_, more := utf8.DecodeRune(rest[size:])
+				size += more
+			}
+			for _, r := range m.replacement(found[len(found)-1]) {
+				c.put(r, source)
+			}
+			source += utf8.RuneCount(rest[:size])
+		}
+		rest = rest[size:]
+	}
+	c.swap()
+}
+
+// byGrapheme is Hugging Face's method, which replaces a short grapheme by the shortest key that it starts with.
+func (m *charsmap) byGrapheme(c *chunk) {
 	if c.first {
 		c.unused = c.unused[:0]
 	}

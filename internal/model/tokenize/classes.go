@@ -52,12 +52,7 @@ var tokenizerClasses = []tokenizerClass{
 	{
 		names: []string{"MPNetTokenizer"}, modelTypes: []string{"mpnet"},
 		kind: kindWordPiece, vocabulary: "vocab.txt", specials: angledSpecials("[UNK]"),
-		prepare: func(f *folder) {
-			if mask := f.specials.named["mask_token"]; mask.bare {
-				mask.Lstrip = true
-				f.specials.named["mask_token"] = mask
-			}
-		},
+		prepare: letMaskTakeSpaces,
 		build: func(t *Tokenizer, f *folder, id func(string) int32) error {
 			useBertWords(t, f)
 			t.layout = robertaLayout(id("cls_token"), id("sep_token"), true, false)
@@ -179,6 +174,13 @@ func bareToken(content string) configuredToken {
 	tok := configuredToken{bare: true}
 	tok.Content, tok.Special = content, true
 	return tok
+}
+
+func letMaskTakeSpaces(f *folder) {
+	if mask := f.specials.named["mask_token"]; mask.bare {
+		mask.Lstrip = true
+		f.specials.named["mask_token"] = mask
+	}
 }
 
 func useBertWords(t *Tokenizer, f *folder) {

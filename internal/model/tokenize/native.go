@@ -1,6 +1,7 @@
 package tokenize
 
 import (
+	"bytes"
 	"cmp"
 	"regexp"
 	"slices"
@@ -63,11 +64,13 @@ var sentencePieceClasses = []tokenizerClass{
 			const control = 3 // pieces, in whose place fairseq has four
 			return slices.Concat([]string{"<s>", "<pad>", "</s>", "<unk>"}, pieces[min(control, len(pieces)):], f.special(mbart50Languages, ""), []string{"<mask>"})
 		},
+		prepare: letMaskTakeSpaces,
+		// transformers converts this one, and then a space at the end of a text is a token.
 		build: func(t *Tokenizer, f *folder, id func(string) int32) error {
-			err := useNativePieces(t, f, id)
-			// transformers converts this one, and then a space at the end of a text is a token.
+			t.layout = closedLayout(id("eos_token"))
+			err := useSentencePieceWords(t, f, int(id("unk_token")), true)
 			t.normalizer = append(t.normalizer, replace(regexp.MustCompile("  +"), " "))
-			t.splitter, t.idle, t.decoder = metaspaceSplitter(spaceMarker, false, true), 0, metaspaceDecoder(spaceMarker, true)
+			t.splitter, t.idle = metaspaceSplitter(spaceMarker, false, true), 0
 			return err
 		},
 	},
@@ -84,7 +87,7 @@ var sentencePieceClasses = []tokenizerClass{
 		build: func(t *Tokenizer, f *folder, id func(string) int32) error {
 			err := useNativePieces(t, f, id)
 			t.splitter.marksOnlyFirst = true
-			t.normalizer = slices.Insert(t.normalizer, 0, replace(regexp.MustCompile(`[[:punct:]]`), ""))
+			t.normalizer = slices.Insert(t.normalizer, 0, replace(regexp.MustCompile(`[[:punct:]]`), ""), replace(pythonSpace, " "))
 			if orTrue(f.settings.LowerCase) {
 				t.normalizer = slices.Insert(t.normalizer, 0, lowerFinalSigmas, characterMap{lower: upper}.step())
 			}
@@ -93,7 +96,13 @@ var sentencePieceClasses = []tokenizerClass{
 	},
 }
 
-var finalSigma = regexp.MustCompile(`\pL(Σ)(?:\PL|$)`)
+// These are near enough to Unicode's Cased and Case_Ignorable, which Go lacks.
+const cased, caseless = `\p{Lu}\p{Ll}\p{Lt}`, `\p{Mn}\p{Me}\p{Cf}\p{Lm}\p{Sk}'.:·’`
+
+var (
+	finalSigma  = regexp.MustCompile(`[` + cased + `][` + caseless + `]*(Σ)[` + caseless + `]*(?:[^` + cased + caseless + `]|$)`)
+	pythonSpace = regexp.MustCompile(anySpace + `|[\x1c-\x1f]`)
+)
 
 // lowerFinalSigmas is what Python's lower does beyond single characters.
 func lowerFinalSigmas(c *chunk) {
@@ -121,17 +130,32 @@ func (f *folder) special(codes, mark string) (tokens []string) {
 }
 
 // useNativePieces follows the SentencePiece library, which transformers calls for these classes.
-func useNativePieces(t *Tokenizer, f *folder, id func(string) int32) error {
+func useNativePieces(t *Tokenizer, f *folder, id func(string) int32) (err error) {
 	if f.settings.SeparateVocabularies {
 		return unsupported("setting", "separate_vocabs")
 	}
-	eos := slot{id: id("eos_token")}
-	t.layout = layout{single: template{{text: 1}, eos}, pair: template{{text: 1}, {text: 2}, eos}}
-	err := useSentencePieceWords(t, f, int(id("unk_token")), true)
-	t.decoder = decoder{replaceInEach(spaceMarker, " "), func(tokens []string) []string {
+	t.layout, t.splitter = closedLayout(id("eos_token")), splitter{marker: spaceMarker, next: nextBetweenSpaces}
+	t.decoder = decoder{replaceInEach(spaceMarker, " "), decodeFallbackBytes, func(tokens []string) []string {
 		return append(tokens[:0], strings.TrimSpace(strings.Join(tokens, "")))
 	}}
+	f.model.unknownID = int(id("unk_token"))
+	if table := f.definition.Normalizer; table != nil {
+		t.normalizer, err = newCharsmap(table.Charsmap, (*charsmap).byLongestKey)
+	}
 	return err
+}
+
+// closedLayout is A B </s>.
+func closedLayout(eos int32) layout {
+	return layout{single: template{{text: 1}, {id: eos}}, pair: template{{text: 1}, {text: 2}, {id: eos}}}
+}
+
+// nextBetweenSpaces knows no white space but U+0020. The charsmap has turned into that whatever else should part words.
+func nextBetweenSpaces(text []byte, at int, fresh bool) word {
+	rest := bytes.TrimLeft(text[at:], " ")
+	body, _, _ := bytes.Cut(rest, []byte(" "))
+	start := len(text) - len(rest)
+	return word{start: start, body: start, end: start + len(body), marked: fresh || start > at}
 }
 
 // renumbered cuts words as a SentencePiece model does, and looks the pieces up in another vocabulary.

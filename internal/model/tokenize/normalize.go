@@ -124,7 +124,7 @@ func newNormalizer(c *component) (normalizer, error) {
 	case "Replace":
 		return newReplace(c)
 	case "Precompiled":
-		return newCharsmap(c.Charsmap)
+		return newCharsmap(c.Charsmap, (*charsmap).byGrapheme)
 	}
 	return nil, unsupported("normalizer", c.Type)
 }

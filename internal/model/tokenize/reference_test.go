@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/stoker/stoker/internal/model/tokenize"
+	"github.com/stoker/stoker/internal/testenv"
+	"github.com/stoker/stoker/internal/testenv/testhub"
 )
 
 // The expected values here come from reference/tokenizer_digests.py.
@@ -128,6 +130,11 @@ func transcript(t *testing.T, tok *tokenize.Tokenizer, texts []string, i int) st
 	return strings.Join(append(parts, decodings(tok, whole.IDs, i)...), "| ")
 }
 
+func hasDigest(line, digest string) bool {
+	sum := sha256.Sum256([]byte(line))
+	return strings.HasPrefix(hex.EncodeToString(sum[:]), digest)
+}
+
 func checkDigests(t *testing.T, tok *tokenize.Tokenizer, name, textsFile string) {
 	t.Helper()
 	byFile := decode[map[string]string](t, readFile(t, filepath.Join("testdata", "digests", name+".json")))
@@ -136,8 +143,7 @@ func checkDigests(t *testing.T, tok *tokenize.Tokenizer, name, textsFile string)
 		t.Fatalf("%d digests for the %d texts of %s", len(digests), len(texts), textsFile)
 	}
 	for i, want := range digests {
-		got := transcript(t, tok, texts, i)
-		if sum := sha256.Sum256([]byte(got)); !strings.HasPrefix(hex.EncodeToString(sum[:]), want) {
+		if got := transcript(t, tok, texts, i); !hasDigest(got, want) {
 			t.Fatalf("text %d of %s differs from the reference: %+.300q\ngot %.600s", i, textsFile, texts[i], got)
 		}
 	}
@@ -146,6 +152,26 @@ func checkDigests(t *testing.T, tok *tokenize.Tokenizer, name, textsFile string)
 func TestRandomUnicodeMatchesReference(t *testing.T) {
 	for _, name := range tinyNames(t) {
 		t.Run(name, func(t *testing.T) { checkDigests(t, load(t, tinyDir(name)), name, randomTexts) })
+	}
+}
+
+func TestModelFoldersGiveTheReferenceIDs(t *testing.T) {
+	texts := readTexts(t, randomTexts)
+	for name, digests := range decode[map[string]string](t, readFile(t, "testdata/id-digests.json")) {
+		t.Run(name, func(t *testing.T) {
+			dir := testenv.Tiny(name)
+			if strings.Contains(name, "/") {
+				testhub.Need(t, name)
+				dir = fetch(t, name)
+			}
+			tok, wanted := load(t, dir), strings.Fields(digests)
+			for i, text := range texts {
+				ids := tok.Encode(text, tokenize.Options{Offsets: true, Language: tok.Languages().Source}).IDs
+				if got := strings.ReplaceAll(fmt.Sprint(ids), " ", ", "); wanted[i] != "-" && !hasDigest(got, wanted[i]) {
+					t.Fatalf("text %d differs from the reference: %+.300q\ngot %.600s", i, text, got)
+				}
+			}
+		})
 	}
 }
 
