@@ -107,6 +107,7 @@ func TestFamiliesRefuseWhatTheyCannotDo(t *testing.T) {
 	}{
 		{"bert-classify", "", options{Choices: "a,b"}, text, "needs an NLI model"},
 		{"bart-classify", "", options{Choices: "a,b"}, pair, "leave out --pair-column"},
+		{"bart-classify", "", options{Choices: "a,b", Query: "why?"}, text, "leave out --query"},
 		{"bart-classify", "", options{Choices: "a,b", MaxLength: 8}, text, "leaves no room for a text"},
 		{"bart-classify", "", options{Choices: "a,b", Hypothesis: "about it"}, text, "needs one {}"},
 		{"bart-classify", "", options{Hypothesis: "about {}"}, text, "needs --choices"},

@@ -91,6 +91,7 @@ func TestAnAdapterIsInTheFingerprintOrIsRefused(t *testing.T) {
 	}
 	for want, s := range map[string]setup{
 		"use_dora":           {source: "llama-generate", adapter: edited(object{"use_dora": true})},
+		"sets kasa_config":   {source: "llama-generate", adapter: edited(object{"kasa_config": object{"beta": 1e-4}})},
 		"changes the base":   {source: "llama-generate", adapter: edited(object{"init_lora_weights": "pissa"})},
 		"only LoRA":          {source: "llama-generate", adapter: edited(object{"peft_type": "IA3"})},
 		"It was made for":    {source: "t5", adapter: adapterDir("plain")},

@@ -38,7 +38,11 @@ func prepareEntailment(j *job) (prepareFunc, error) {
 		return nil, err
 	}
 	if j.pairs {
-		return nil, option.Errorf("%s makes each text's pair itself: leave out %s", option.Key("choices"), option.Key("pair_column"))
+		given := option.Key("pair_column")
+		if j.Query != "" {
+			given = "query"
+		}
+		return nil, option.Errorf("%s makes each text's pair itself: leave out %s", option.Key("choices"), given)
 	}
 	hypotheses, options := j.hypotheses("This example is {}."), tokenize.Options{MaxLength: j.MaxLength, KeepSecond: true}
 	for _, hypothesis := range hypotheses {

@@ -31,7 +31,7 @@ type loraConfig struct {
 
 // unmerged are the settings with which an adapter is more than the product of two matrices.
 var unmerged = strings.Fields(`use_dora lora_bias use_qalora use_bdlora layer_replication trainable_token_indices target_parameters
-	alora_invocation_tokens arrow_config loftq_config`)
+	alora_invocation_tokens arrow_config loftq_config kasa_config velora_config monteclora_config`)
 
 const mergeCure = "save the model after merge_and_unload(), and use that folder"
 

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strconv"
 	"strings"
@@ -28,16 +27,11 @@ type Logistic struct {
 
 // ReadLogistic reads what joblib.dump wrote. Every class that the pickle names becomes an inert record, so none of its code runs.
 func ReadLogistic(data []byte) (l *Logistic, err error) {
-	// A pickle is untyped. A value of the wrong type, here or in gopickle, means a damaged file.
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w (%v)", errDamaged, cause)
-		}
-	}()
+	defer catchDamage(&err)
 	if !bytes.HasPrefix(data, []byte{0x80}) {
 		return nil, errors.New("it is not a pickle as SetFit saves one")
 	}
-	root := (&joblibFile{rest: data}).load().(*record)
+	root := joblibFile{newPickleReader(bytes.NewReader(data), int64(len(data)))}.load().(*record)
 	if root.class != "LogisticRegression" {
 		return nil, fmt.Errorf("it holds a %s, and stoker reads only a LogisticRegression", root.class)
 	}
@@ -57,9 +51,9 @@ func ReadLogistic(data []byte) (l *Logistic, err error) {
 }
 
 // A joblibFile is a pickle in which the bytes of each array follow the record that describes it.
-type joblibFile struct{ opcode, rest []byte }
+type joblibFile struct{ *pickleReader }
 
-func (f *joblibFile) load() any {
+func (f joblibFile) load() any {
 	u := pickle.NewUnpickler(f)
 	u.FindClass = func(_, name string) (any, error) { return &record{file: f, class: name}, nil }
 	value, err := u.Load()
@@ -69,52 +63,9 @@ func (f *joblibFile) load() any {
 	return value
 }
 
-// Read hands over one opcode at a time, without frames. So an array's bytes are never read ahead, and each length is
-// known to lie inside the file before gopickle allocates it.
-func (f *joblibFile) Read(into []byte) (int, error) {
-	const frame = 0x95
-	for len(f.opcode) == 0 {
-		if len(f.rest) == 0 {
-			return 0, io.ErrUnexpectedEOF
-		}
-		if opcode := f.take(opcodeSize(f.rest)); opcode[0] != frame {
-			f.opcode = opcode
-		}
-	}
-	n := copy(into, f.opcode)
-	f.opcode = f.opcode[n:]
-	return n, nil
-}
-
-// take panics past the file's end.
-func (f *joblibFile) take(size int) []byte {
-	rest := f.rest[size:]
-	taken := f.rest[:size]
-	f.rest = rest
-	return taken
-}
-
-func opcodeSize(data []byte) int {
-	const frame = 0x95
-	opcode, end := data[0], 1
-	for range strings.Count(lineOpcodes, string(rune(opcode))) {
-		end += bytes.IndexByte(data[end:], '\n') + 1
-	}
-	for size := 1; size < len(fixedOpcodes); size *= 2 {
-		if strings.IndexByte(fixedOpcodes[size], opcode) >= 0 || opcode == frame && size == 8 {
-			return end + size
-		} else if strings.IndexByte(countedOpcodes[size], opcode) >= 0 {
-			var length [8]byte
-			copy(length[:], data[end:][:size])
-			return end + size + int(min(binary.LittleEndian.Uint64(length[:]), uint64(len(data))))
-		}
-	}
-	return end
-}
-
 // A record stands for any Python class, and for what calling it would make.
 type record struct {
-	file  *joblibFile
+	file  joblibFile
 	class string
 	args  []any
 	state any
@@ -151,7 +102,7 @@ func (r *record) readArray() {
 		return
 	}
 	if r.field("numpy_array_alignment_bytes") != nil {
-		r.file.take(int(r.file.take(1)[0]))
+		r.file.take(uint64(r.file.take(1)[0]))
 	}
 	size, _ := strconv.Atoi(name[1:])
 	if name[0] == 'U' {
@@ -161,7 +112,7 @@ func (r *record) readArray() {
 		panic("an array of type " + name)
 	}
 	for range (Tensor{Shape: r.shape}).Len() {
-		r.items = append(r.items, decodeItem(name[0], r.file.take(size)))
+		r.items = append(r.items, decodeItem(name[0], r.file.take(uint64(size))))
 	}
 	if r.field("order") == "F" && len(r.shape) == 2 {
 		byColumn := r.items

@@ -3,48 +3,83 @@ package weights
 import (
 	"bufio"
 	"encoding/binary"
+	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
+
+const frameOpcode = 0x95
 
 // The opcodes of Python's pickletools that have an argument, by its form.
 var (
 	// fixedOpcodes and countedOpcodes are indexed by a size in bytes: the argument's, or that of the length before it.
-	fixedOpcodes   = [...]string{1: "Khq\x80\x82", 2: "M\x83", 4: "Jjr\x84", 8: "G"}
-	countedOpcodes = [len(fixedOpcodes)]string{1: "UC\x8a\x8c", 4: "TXB\x8b", 8: "\x8d\x8e\x95\x96"}
+	fixedOpcodes   = [...]string{1: "Khq\x80\x82", 2: "M\x83", 4: "Jjr\x84", 8: "G\x95"}
+	countedOpcodes = [len(fixedOpcodes)]string{1: "UC\x8a\x8c", 4: "TXB\x8b", 8: "\x8d\x8e\x96"}
 	// lineOpcodes has each opcode once for each line of its argument.
 	lineOpcodes = "ILFSVgpPccii"
 )
 
-// pickleSize finds the end of the pickle that starts a section. gopickle allocates whatever a length in it says, so
-// one damaged byte could take all memory: here each length must lie inside the section.
-func pickleSize(section *io.SectionReader) (int64, error) {
-	const stop, frame = '.', 0x95
-	r := bufio.NewReader(section)
-	for {
-		opcode, err := r.ReadByte()
-		if err == nil && opcode == stop {
-			read, err := section.Seek(0, io.SeekCurrent)
-			return read - int64(r.Buffered()), err
+// A pickleReader hands gopickle one opcode at a time, without frames. So nothing is read past a pickle's end, and each
+// length is known to lie inside the file before gopickle allocates it. It panics at one that does not.
+type pickleReader struct {
+	rest *bufio.Reader
+	// left counts the bytes of rest.
+	left   int64
+	opcode []byte
+}
+
+func newPickleReader(r io.Reader, size int64) *pickleReader {
+	return &pickleReader{rest: bufio.NewReader(r), left: size}
+}
+
+func (p *pickleReader) Read(into []byte) (int, error) {
+	for len(p.opcode) == 0 {
+		if opcode := p.takeOpcode(); opcode[0] != frameOpcode {
+			p.opcode = opcode
 		}
-		for lines := strings.Count(lineOpcodes, string(rune(opcode))); lines > 0 && err == nil; lines-- {
-			_, err = r.ReadSlice('\n')
+	}
+	n := copy(into, p.opcode)
+	p.opcode = p.opcode[n:]
+	return n, nil
+}
+
+func (p *pickleReader) takeOpcode() []byte {
+	taken := p.take(1)
+	opcode := taken[0]
+	for lines := strings.Count(lineOpcodes, string(rune(opcode))); lines > 0; {
+		if taken = append(taken, p.take(1)...); taken[len(taken)-1] == '\n' {
+			lines--
 		}
-		for size := 1; size < len(fixedOpcodes) && err == nil; size *= 2 {
-			if strings.IndexByte(fixedOpcodes[size], opcode) >= 0 {
-				_, err = r.Discard(size)
-			} else if strings.IndexByte(countedOpcodes[size], opcode) >= 0 {
-				var raw [8]byte
-				_, err = io.ReadFull(r, raw[:size])
-				if length := binary.LittleEndian.Uint64(raw[:]); length > uint64(section.Size()) {
-					return 0, errDamaged
-				} else if err == nil && opcode != frame { // a frame holds more opcodes
-					_, err = r.Discard(int(length))
-				}
-			}
+	}
+	for size := 1; size < len(fixedOpcodes); size *= 2 {
+		if strings.IndexByte(fixedOpcodes[size], opcode) >= 0 {
+			return append(taken, p.take(uint64(size))...)
 		}
-		if err != nil {
-			return 0, errDamaged
+		if strings.IndexByte(countedOpcodes[size], opcode) >= 0 {
+			var length [8]byte
+			copy(length[:], p.take(uint64(size)))
+			return slices.Concat(taken, length[:size], p.take(binary.LittleEndian.Uint64(length[:])))
 		}
+	}
+	return taken
+}
+
+func (p *pickleReader) take(size uint64) []byte {
+	if size > uint64(p.left) {
+		panic(io.ErrUnexpectedEOF)
+	}
+	taken := make([]byte, size)
+	if _, err := io.ReadFull(p.rest, taken); err != nil {
+		panic(err)
+	}
+	p.left -= int64(size)
+	return taken
+}
+
+// catchDamage is deferred by whoever reads a pickle. That is untyped, so a value of the wrong type means a damaged file.
+func catchDamage(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%w (%v)", errDamaged, cause)
 	}
 }

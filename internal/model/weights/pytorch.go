@@ -2,7 +2,6 @@ package weights
 
 import (
 	"archive/zip"
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -20,12 +19,7 @@ const resave = "save the model again with save_pretrained"
 // readPyTorch reads a state dict written by torch.save. The pickle's only callables are those of findClass, so none
 // of its code runs. gopickle's own pytorch package is not used, as it holds every tensor in memory.
 func readPyTorch(f file) (tensors map[string]Tensor, err error) {
-	// A pickle is untyped. A value of the wrong type, here or in gopickle, means a damaged file.
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w (%v)", errDamaged, cause)
-		}
-	}()
+	defer catchDamage(&err)
 	p := torchFile{file: f, storages: map[string]*storage{}}
 	read := p.readLegacy
 	if f.startsWith("PK") {
@@ -136,10 +130,8 @@ func (p torchFile) readLegacy() (any, error) {
 }
 
 func (p torchFile) unpickle(section *io.SectionReader) (value any, size int64, err error) {
-	if size, err = pickleSize(section); err != nil {
-		return nil, 0, err
-	}
-	u := pickle.NewUnpickler(bufio.NewReader(io.NewSectionReader(section, 0, size)))
+	opcodes := newPickleReader(section, section.Size())
+	u := pickle.NewUnpickler(opcodes)
 	u.FindClass = findClass
 	u.PersistentLoad = func(id any) (any, error) {
 		// ("storage", type, key, device, length), and in legacy files a view that is None since PyTorch 0.4.
@@ -157,7 +149,7 @@ func (p torchFile) unpickle(section *io.SectionReader) (value any, size int64, e
 	if err != nil && !errors.Is(err, errNotStateDict) {
 		err = fmt.Errorf("%w (%w)", errDamaged, err)
 	}
-	return value, size, err
+	return value, section.Size() - opcodes.left, err
 }
 
 var errNotStateDict = errors.New("it holds more than a dict of tensors: " + resave)
