@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -14,9 +15,9 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/stoker/stoker/internal/model/hub"
 	"github.com/stoker/stoker/internal/model/tokenize"
 	"github.com/stoker/stoker/internal/testenv"
-	"github.com/stoker/stoker/internal/testenv/testhub"
 )
 
 // The expected values here come from reference/tokenizer_digests.py.
@@ -161,7 +162,10 @@ func TestModelFoldersGiveTheReferenceIDs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := testenv.Tiny(name)
 			if strings.Contains(name, "/") {
-				testhub.Need(t, name)
+				testenv.NeedRealModels(t)
+				if _, err := hub.Open(t.Context(), name, hub.Options{}); errors.Is(err, hub.ErrNotServed) {
+					t.Skip(err) // not every mirror has it
+				}
 				dir = fetch(t, name)
 			}
 			tok, wanted := load(t, dir), strings.Fields(digests)
