@@ -45,8 +45,12 @@ func checkDashboard(t *testing.T, roles []*container) {
 		exposed += metrics
 	}
 	// Only a worker with a GPU has these, so their registration has to do.
-	for _, match := range regexp.MustCompile(`Gauge\("(gpu_\w+)"`).FindAllStringSubmatch(read(t, "../internal/fleet/gpuworker/load.go"), -1) {
-		exposed += "# TYPE stoker_" + match[1] + " gauge\n"
+	sources, err := filepath.Glob("../internal/fleet/gpuworker/*.go")
+	must(t, err)
+	for _, source := range sources {
+		for _, match := range regexp.MustCompile(`Gauge\("(gpu_\w+)"`).FindAllStringSubmatch(read(t, source), -1) {
+			exposed += "# TYPE stoker_" + match[1] + " gauge\n"
+		}
 	}
 	queries := dashboardQueries(t)
 	for _, match := range metricName.FindAllStringSubmatch(strings.Join(queries, " "), -1) {
