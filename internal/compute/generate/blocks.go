@@ -20,7 +20,7 @@ type blocks struct {
 
 func (b *blocks) sourceBlocks(r *Row) int {
 	if b.Source {
-		return b.pool.Blocks(len(r.IDs))
+		return b.blocksFor(len(r.IDs))
 	}
 	return 0
 }
@@ -30,7 +30,7 @@ func (b *blocks) errTooLarge() error {
 }
 
 func (b *blocks) find(r *Row) (table kvcache.Table, err error) {
-	switch spare := b.pool.Total() - b.pool.Blocks(len(r.beams[0].tokens)) - b.sourceBlocks(r); {
+	switch spare := b.pool.Total() - b.blocksFor(len(r.beams[0].tokens)) - b.sourceBlocks(r); {
 	case spare < 0:
 		return table, b.errTooLarge()
 	case b.shares() && spare > 0: // a block that matches in part takes one more, to be copied to
@@ -42,7 +42,7 @@ func (b *blocks) find(r *Row) (table kvcache.Table, err error) {
 func (b *blocks) admit(r *Row, table *kvcache.Table, ahead int) bool {
 	length := len(r.beams[0].tokens)
 	ahead = min(ahead, (b.pool.Total()-b.sourceBlocks(r)-1)*b.Block-length)
-	forBeams := (r.settings.beams() - 1) * (1 + b.pool.Blocks(min(r.limit, b.profile.TokensAhead)))
+	forBeams := (r.settings.beams() - 1) * (1 + b.blocksFor(min(r.limit, b.profile.TokensAhead)))
 	return (len(b.started) == 0 || b.pool.Available() >= max(r.needs, forBeams)) &&
 		b.pool.Reserve(&r.source, b.sourceBlocks(r)*b.Block, nil) && b.pool.Reserve(table, length+max(ahead, 0), &b.copies)
 }

@@ -66,8 +66,7 @@ func New(total, size int) *Pool {
 	return &Pool{size: size, total: total, known: map[content]*block{}, recent: map[prefix][]*block{}}
 }
 
-// Blocks is how many it takes to hold some tokens.
-func (p *Pool) Blocks(tokens int) int { return (tokens + p.size - 1) / p.size }
+func (p *Pool) blocksFor(tokens int) int { return (tokens + p.size - 1) / p.size }
 
 // Total is the number of blocks.
 func (p *Pool) Total() int { return p.total }
@@ -122,7 +121,7 @@ func (p *Pool) Publish(seed uint64, t Table, tokens []int32) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := prefix{seed: seed}
-	for i := range p.Blocks(len(tokens)) {
+	for i := range p.blocksFor(len(tokens)) {
 		b, piece := p.blocks[t.Blocks[i]], tokens[i*p.size:min((i+1)*p.size, len(tokens))]
 		if c := contentOf(before, piece); p.known[c] != nil {
 			b = p.known[c]
@@ -141,7 +140,7 @@ func (p *Pool) Publish(seed uint64, t Table, tokens []int32) {
 func (p *Pool) Reserve(t *Table, length int, copies *[]Copy) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	needed, last := max(0, p.Blocks(length)-len(t.Blocks)), t.Length/p.size
+	needed, last := max(0, p.blocksFor(length)-len(t.Blocks)), t.Length/p.size
 	var shared *block
 	if written := t.Length % p.size; written > 0 && length > t.Length {
 		if b := p.blocks[t.Blocks[last]]; b.holders-b.copies > 1 || max(len(b.tokens), b.copied) > written {
@@ -158,7 +157,7 @@ func (p *Pool) Reserve(t *Table, length int, copies *[]Copy) bool {
 		own.copies++
 		t.Blocks[last], *copies = own.id, append(*copies, Copy{shared.id, own.id})
 	}
-	for len(t.Blocks) < p.Blocks(length) {
+	for len(t.Blocks) < p.blocksFor(length) {
 		t.Blocks = append(t.Blocks, p.take().id)
 	}
 	return true
@@ -182,7 +181,7 @@ func (p *Pool) Copied(copies []Copy) {
 func (p *Pool) Fork(t Table) Table {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t.Blocks = slices.Clone(t.Blocks[:p.Blocks(t.Length)])
+	t.Blocks = slices.Clone(t.Blocks[:p.blocksFor(t.Length)])
 	for _, id := range t.Blocks {
 		p.hold(p.blocks[id])
 	}

@@ -84,7 +84,7 @@ func (m bart) step(b *builder, whole params, s *step) (value, tensor) {
 	if outer := whole.find(logitsBias); outer.has(logitsBias) {
 		s.logitBias = outer.take(logitsBias, 1, m.vocabulary).values()
 	}
-	a := cachedAttention{heads: m.heads, scale: float32(1 / math.Sqrt(float64(m.width/m.heads)))}
+	a := scoring{heads: m.heads, scale: float32(1 / math.Sqrt(float64(m.width/m.heads)))}
 	x := m.embed(b, w, "decoder.", s.ids, b.reshape(s.positions, -1))
 	x = m.run(b, w.in("decoder."), m.sizes, x, func(w params, x value) value {
 		x = m.block(b, w, "self_attn_layer_norm", x, func(y value) value {

@@ -7,11 +7,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash/crc32"
-	"os"
 	"path/filepath"
 	"slices"
-
-	"github.com/stoker/stoker/internal/model/weights"
 )
 
 // version names the cache's folders. Raise it with any change to the graphs, or cached ones stay in use. It is no part
@@ -86,58 +83,6 @@ func (r Request) resolved() (Request, error) {
 		return r, fmt.Errorf("unknown head %q", r.Head)
 	}
 	return r, nil
-}
-
-// folder is a config.json and the weights beside it.
-type folder struct {
-	configJSON []byte
-	config     config
-	files      *weights.Files
-}
-
-func (m *model) open() {
-	dirs := []string{m.Dir}
-	for _, dense := range m.Dense {
-		dirs = append(dirs, dense.Dir)
-	}
-	for i, dir := range dirs {
-		data, err := os.ReadFile(filepath.Join(dir, "config.json"))
-		check(err)
-		c, err := parseConfig(data)
-		check(err)
-		if i == 0 {
-			m.read(c)
-		}
-		files, err := weights.Open(dir, setting(c, "", "transformers_weights"))
-		check(err)
-		if m.folders = append(m.folders, folder{data, c, files}); i == 0 && m.Adapter != "" {
-			check(files.Adapt(m.Adapter))
-		}
-	}
-}
-
-// read finds the part of the architecture that the head runs.
-func (m *model) read(c config) {
-	m.arch = architectureOf(c)
-	name := setting(c, "", "model_type")
-	switch {
-	case m.Head == Generation && m.arch.generator == nil:
-		fail(ErrUnsupported, "%s does not generate text", name)
-	case m.Head == Generation:
-		m.generator = m.arch.generator(c)
-	case m.Caption && m.arch.caption == nil, m.arch.caption != nil && m.Head != Embedding:
-		fail(ErrUnsupported, "%s is not built with that head", name)
-	case m.arch.read != nil:
-		m.encoder = m.arch.read(c)
-	case m.arch.generator != nil:
-		fail(ErrUnsupported, "%s is built for generating text only", name)
-	}
-}
-
-func (m *model) close() {
-	for _, f := range m.folders {
-		f.files.Close()
-	}
 }
 
 func (m *model) fingerprint(ctx context.Context) string {

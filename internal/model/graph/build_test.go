@@ -223,7 +223,7 @@ func TestDescribe(t *testing.T) {
 // Caches outlive releases, so a change to a graph needs a new version. The digest also shows that a graph depends on
 // its target alone, and not on the machine that builds it.
 func TestGraphsChangeOnlyWithTheVersion(t *testing.T) {
-	const wantGraphs = "2dfb0568fb770fb412ee96656bd04b87"
+	const wantGraphs = "70ecdf29f2e440e64a48347324e323f1"
 	graphs := sha256.New()
 	others := []testCase{{Dir: "testdata/models/qwen3-embed", Head: graph.Embedding, Modes: []graph.Mode{graph.LastToken}}}
 	for _, name := range []string{"t5", "flan-t5", "llama-generate"} {

@@ -44,13 +44,13 @@ func (b *builder) scatter(tensor string, places, updates value, rank int) {
 	}), updates)
 }
 
-func (s *step) attendOnHost(q value, a cachedAttention, tables, lengths value, causal bool) value {
+func (s *step) attendOnHost(q value, a scoring, tables, lengths value, causal bool) value {
 	return s.b.reshape(s.b.op(own+"Attend", s.flat(q, a.heads), s.keys, s.values, value(Starts), lengths, tables, a.bias,
 		attr{"head_size", s.layout.HeadSize}, attr{"causal", map[bool]int{true: 1}[causal]},
 		attr{"window", a.window}, attr{"scale", a.scale}, attr{"softcap", a.softCap}), -1, a.heads*s.layout.HeadSize)
 }
 
-func (s *step) attendPaged(q, k, v value, a cachedAttention) value {
+func (s *step) attendPaged(q, k, v value, a scoring) value {
 	const boundsInput = 16
 	b, d := s.b, s.layout
 	keys, values := s.nextLayer()
@@ -82,7 +82,7 @@ func (s *step) distances() value {
 }
 
 // attendGathered repeats an entry's first key as its padding, since a place that was not written may hold a NaN.
-func (s *step) attendGathered(q value, a cachedAttention) value {
+func (s *step) attendGathered(q value, a scoring) value {
 	b := s.b
 	slots := b.once("gathered slots", func() value {
 		places, size := s.keyPlaces(), b.scalarInt(s.layout.Block)

@@ -12,7 +12,7 @@ func (b *builder) causalStep(d Decoder) *step {
 
 // attendCausally is attend without a cache. GroupQueryAttention works in tiles, so that a long text does not need
 // memory for all of its scores. It takes only some sizes of head, and no float32 on CUDA.
-func (s *step) attendCausally(q, k, v value, a cachedAttention) value {
+func (s *step) attendCausally(q, k, v value, a scoring) value {
 	const none = value("")
 	b, d := s.b, s.layout
 	byRow := func(x value, heads int) value { return b.byRow(b.narrow(x), heads*d.HeadSize) }
@@ -30,7 +30,7 @@ func (s *step) attendCausally(q, k, v value, a cachedAttention) value {
 }
 
 // attendBothWays is attend for a decoder that was trained to read whole texts.
-func (s *step) attendBothWays(q, k, v value, a cachedAttention) value {
+func (s *step) attendBothWays(q, k, v value, a scoring) value {
 	b, width := s.b, s.layout.KeyHeads*s.layout.HeadSize
 	distances := b.once("distances both ways", func() value {
 		return b.op("Abs", b.op("Sub", b.reshape(b.positions(), 1, -1, 1), b.positions()))

@@ -1,26 +1,9 @@
 package graph
 
+import "fmt"
+
 func init() {
 	register(architecture{see: seeCLIP, imageInputs: []port{pixelsPort}, caption: readCLIPText}, "clip")
-	register(architecture{see: seeSigLIP, imageInputs: []port{pixelsPort}, caption: readSigLIPText}, "siglip")
-}
-
-const textEmbeddings = "text_model.embeddings.token_embedding.weight"
-
-// A captionTower puts a text in the same space as its model's images.
-type captionTower struct {
-	tower
-	vocabulary, positions, projected int
-	// clip attends causally, and reads the token end, or if that is negative, the highest. SigLIP reads the last token.
-	clip bool
-	end  int
-}
-
-func readCaptionTower(text config, t captionTower) captionTower {
-	t.tower = readTower(text, t.tower)
-	t.vocabulary, t.positions = text.size(t.vocabulary, "vocab_size"), text.size(t.positions, "max_position_embeddings")
-	sizes{width: t.width, heads: t.heads}.requireEvenHeads()
-	return t
 }
 
 func readCLIPText(c config) captionTower {
@@ -35,46 +18,6 @@ func readCLIPText(c config) captionTower {
 	return readCaptionTower(text, t)
 }
 
-func readSigLIPText(c config) captionTower {
-	text := setting(c, config{}, "text_config")
-	t := readCaptionTower(text, captionTower{tower: siglipBase(), vocabulary: 32000, positions: 64})
-	t.projected = text.size(t.width, "projection_size")
-	return t
-}
-
-// towerOnly finds the model, and lets the tensors go unused that are not of the tower at hand.
-func towerOnly(w params, others ...string) params {
-	w = w.find(textEmbeddings)
-	w.ignore(append(others, "logit_scale", "logit_bias")...)
-	return w
-}
-
-func (t captionTower) embed(b *builder, whole params) value {
-	whole = towerOnly(whole, "vision_model.", "visual_projection.")
-	w := whole.in("text_model.")
-	x := b.lookup(whole.take(textEmbeddings, t.vocabulary, t.width), InputIDs)
-	x = b.byToken(b.op("Add", x, b.lookup(w.take(clipPositions, t.positions, t.width), b.positions())), t.width)
-	var bias value
-	if t.clip {
-		bias = b.causalBias(t.positions)
-	}
-	for i := range t.layers {
-		w := w.in(t.names.layer, i)
-		a := t.attention(w, tiling{})
-		a.heads, a.bias = t.heads, bias
-		x = t.feedForward(b, w, b.add(b.attend(t.norm(b, w, t.names.attentionNorm, x), x, a)))
-	}
-	x = b.widen(t.norm(b, w, "final_layer_norm", x))
-	if !t.clip {
-		return b.exact().linear(b.pool(x, t.width, LastToken, b.floatMask(AttentionMask)), w.linear("head", t.width, t.projected, true))
-	}
-	ends := b.isToken(t.end)
-	if ids := b.floatMask(InputIDs); t.end < 0 {
-		ends = b.cast(b.op("Equal", ids, b.op("ReduceMax", ids, b.ints(1))), typeFloat32)
-	}
-	return b.exact().linear(b.pool(x, t.width, CLS, ends), whole.linear("text_projection", t.width, t.projected, false))
-}
-
 func seeCLIP(b *builder, c config, w params, r Request) value {
 	w = towerOnly(w, "text_model.", "text_projection.")
 	t := readTower(setting(c, config{}, "vision_config_dict", "vision_config"), baseTower(32, quickGELU, 1e-5, clipNames))
@@ -84,25 +27,24 @@ func seeCLIP(b *builder, c config, w params, r Request) value {
 	return b.exact().linear(x, w.linear("visual_projection", t.width, readCLIPText(c).projected, false))
 }
 
-// seeSigLIP pools the patches by attention, from one learned query.
-func seeSigLIP(b *builder, c config, w params, r Request) value {
-	vision := setting(c, config{}, "vision_config")
-	vision.only("vision_use_head", true)
-	t := readTower(vision, siglipBase())
-	if t.width != readSigLIPText(c).projected {
-		fail(ErrUnsupported, "config.json gives images and texts vectors of different sizes")
+// clip runs the first layers of the CLIP tower that is somewhere in w, and gives the state of every patch.
+func (t tower) clip(b *builder, w params, p Pixels, layers int) value {
+	w = w.find(clipPositions)
+	w.ignore("post_layernorm.")
+	for ; t.layers > layers; t.layers-- {
+		w.ignore(fmt.Sprintf(t.names.layer, t.layers-1))
 	}
-	x := t.siglip(b, towerOnly(w, "text_model."), r.Pixels)
+	tokens := 1 + t.grid().area()
+	x := t.run(b, w, t.clipInput(b, w, p), tiling{tokens: tokens})
+	return b.reshape(t.rest(b, x, tokens), -1, t.width)
+}
 
-	w = w.find(textEmbeddings).in("vision_model.head.")
-	qkv := linear{
-		in: t.width, out: 3 * t.width,
-		weight: w.take("attention.in_proj_weight", 3*t.width, t.width).values(), bias: w.take("attention.in_proj_bias", 3*t.width).values(),
-	}.split(3)
-	query := b.vector(qkv[0].shifted(w.take("probe", 1, 1, t.width).values()).bias)
-	query = b.op("Expand", query, b.op("Concat", b.sizeOf(PixelValues, 0), b.ints(1, 1), attr{"axis", 0}))
-	patches := func(l linear) value { return b.byTile(b.linear(x, l), t.grid().area(), t.width) }
-	pooled := b.widen(b.reshape(b.multiHead(query, patches(qkv[1]), patches(qkv[2]), "", t.heads, t.width), -1, t.width))
-	t.names.mlpNorm, b = "layernorm", b.exact()
-	return t.feedForward(b, w, b.linear(pooled, w.linear("attention.out_proj", t.width, t.width, true)))
+// clipInput is what a CLIP tower's first layer reads.
+func (t tower) clipInput(b *builder, w params, p Pixels) value {
+	p.require(t.image)
+	tokens := 1 + t.grid().area()
+	x := b.embedPatches(p, t.patch, w.convolution(clipPatches, t.width, t.patch, false))
+	positions := b.constant(w.take(clipPositions, tokens, t.width).values(), tokens, t.width)
+	x = t.place(b, x, tokens-1, w.take("embeddings.class_embedding", t.width).values(), positions)
+	return t.norm(b, w, "pre_layrnorm", x)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"strings"
 
 	"github.com/stoker/stoker/internal/model/pyjson"
 )
@@ -89,4 +90,20 @@ func (c config) only(key string, allowed ...any) {
 func (c config) refuse(key string) {
 	compact, _ := json.Marshal(c[key])
 	fail(ErrUnsupported, "config.json sets %s to %.200s, which stoker does not follow", key, compact)
+}
+
+// words reads a list, which older configs write as one string with bars.
+func (c config) words(key string) []string {
+	if joined, ok := setting[any](c, nil, key).(string); ok {
+		return strings.Fields(strings.ReplaceAll(strings.ToLower(joined), "|", " "))
+	}
+	return setting[[]string](c, nil, key)
+}
+
+// nullable reads a setting that null turns off, and that has a default when it is left out.
+func nullable[T any](c config, fallback T, key string) (off T) {
+	if c[key] != nil && !c.has(key) {
+		return off
+	}
+	return setting(c, fallback, key)
 }

@@ -42,14 +42,6 @@ func readDeBERTa(c config) encoder {
 	return m
 }
 
-// words reads a list, which older configs write as one string with bars.
-func (c config) words(key string) []string {
-	if joined, ok := setting[any](c, nil, key).(string); ok {
-		return strings.Fields(strings.ReplaceAll(strings.ToLower(joined), "|", " "))
-	}
-	return setting[[]string](c, nil, key)
-}
-
 func (m deberta) refuseUnbuilt() {
 	c := m.config
 	c.only("embedding_size", float64(m.width))

@@ -62,7 +62,7 @@ func (m gpt2) forward(b *builder, w params, s *step) value {
 	for i := range m.layers {
 		w := w.in("h.%d.", i)
 		w.ignore("attn.bias", "attn.masked_bias") // the causal mask, which older releases saved
-		a := cachedAttention{heads: m.heads, scale: 1}
+		a := scoring{heads: m.heads, scale: 1}
 		if setting(c, true, "scale_attn_weights") {
 			a.scale = float32(1 / math.Sqrt(float64(m.width/m.heads)))
 		}
@@ -81,8 +81,4 @@ func (m gpt2) forward(b *builder, w params, s *step) value {
 		}))
 	}
 	return normed(w, "ln_f", x)
-}
-
-func (w params) transposedLinear(name string, in, out int) linear {
-	return linear{in: in, out: out, weight: transposed(w.take(name+".weight", in, out).values(), in, out), bias: w.take(name+".bias", out).values()}
 }

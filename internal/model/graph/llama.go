@@ -108,7 +108,7 @@ func (m llama) attend(b *builder, w params, s *step, x value, turn rotary, layer
 		}
 		return b.rotate(b.reshape(y, 1, -1, heads*m.headSize), turn)
 	}
-	return s.attend(rotated("q", m.heads), rotated("k", m.kvHeads), project("v", m.kvHeads), cachedAttention{
+	return s.attend(rotated("q", m.heads), rotated("k", m.kvHeads), project("v", m.kvHeads), scoring{
 		heads: m.heads, scale: m.scoreScale(), softCap: m.scoreCap(), window: m.window(layer), bothWays: m.bothWays(),
 	})
 }

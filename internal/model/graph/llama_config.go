@@ -115,14 +115,6 @@ func (m llama) inside(c config, imageToken int) llama {
 	return m
 }
 
-// nullable reads a setting that null turns off, and that has a default when it is left out.
-func nullable[T any](c config, fallback T, key string) (off T) {
-	if c[key] != nil && !c.has(key) {
-		return off
-	}
-	return setting(c, fallback, key)
-}
-
 // refuseUnbuilt refuses the settings that would change the model and that nothing here reads.
 func (m llama) refuseUnbuilt() {
 	c := m.config

@@ -87,8 +87,3 @@ func (m llama) ropeScaling(rope config) func(pair int, frequency float32) float3
 		return nil
 	}
 }
-
-// rotaryFrequency is a pair's angle for one position, rounded to float32 at the steps where transformers does.
-func rotaryFrequency(theta float64, pair, headSize int) float32 {
-	return 1 / float32(math.Pow(theta, float64(float32(2*pair)/float32(headSize))))
-}

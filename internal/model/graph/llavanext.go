@@ -1,7 +1,5 @@
 package graph
 
-import "fmt"
-
 func init() {
 	register(architecture{
 		generator:   func(c config) generator { return llavaNextDecoder(c) },
@@ -35,26 +33,4 @@ func seeLLaVANext(b *builder, c config, w params, r Request) value {
 	// The newline goes last, where an index of -1 finds it.
 	x = b.op("Concat", x, b.constant(w.take("image_newline", width).values(), 1, width), attr{"axis", 0})
 	return b.widen(b.op("Gather", x, value(FeatureOrder)))
-}
-
-// clip runs the first layers of the CLIP tower that is somewhere in w, and gives the state of every patch.
-func (t tower) clip(b *builder, w params, p Pixels, layers int) value {
-	w = w.find(clipPositions)
-	w.ignore("post_layernorm.")
-	for ; t.layers > layers; t.layers-- {
-		w.ignore(fmt.Sprintf(t.names.layer, t.layers-1))
-	}
-	tokens := 1 + t.grid().area()
-	x := t.run(b, w, t.clipInput(b, w, p), tiling{tokens: tokens})
-	return b.reshape(t.rest(b, x, tokens), -1, t.width)
-}
-
-// clipInput is what a CLIP tower's first layer reads.
-func (t tower) clipInput(b *builder, w params, p Pixels) value {
-	p.require(t.image)
-	tokens := 1 + t.grid().area()
-	x := b.embedPatches(p, t.patch, w.convolution(clipPatches, t.width, t.patch, false))
-	positions := b.constant(w.take(clipPositions, tokens, t.width).values(), tokens, t.width)
-	x = t.place(b, x, tokens-1, w.take("embeddings.class_embedding", t.width).values(), positions)
-	return t.norm(b, w, "pre_layrnorm", x)
 }

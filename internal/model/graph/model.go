@@ -2,9 +2,10 @@ package graph
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"strings"
+	"os"
+	"path/filepath"
+
+	"github.com/stoker/stoker/internal/model/weights"
 )
 
 // model is a request with its folders open.
@@ -93,93 +94,54 @@ func (m *model) writeTextEncoder(ctx context.Context, w *weightsWriter) map[stri
 	return map[string][]byte{graphFile: b.model(b.Opset, m.inputs(), b.output(result, Output, typeFloat32, dims...))}
 }
 
-// states runs the encoder, and returns its result as float32.
-func (m *model) states(b *builder, body params, firstOnly bool) value {
-	return b.widen(m.encoder.encode(b, body, firstOnly))
+// folder is a config.json and the weights beside it.
+type folder struct {
+	configJSON []byte
+	config     config
+	files      *weights.Files
 }
 
-func (m *model) pooled(b *builder, body params, p Pooling) value {
-	if slices.Equal(p.Modes, []Mode{CLS}) && !p.ExcludePrompt {
-		return m.states(b, body, true)
+func (m *model) open() {
+	dirs := []string{m.Dir}
+	for _, dense := range m.Dense {
+		dirs = append(dirs, dense.Dir)
 	}
-	mask := AttentionMask
-	if p.ExcludePrompt {
-		mask = PoolingMask
-	}
-	x := m.states(b, body, false)
-	args := []any{attr{"axis", 1}}
-	for _, mode := range p.Modes {
-		args = append(args, b.pool(x, m.encoder.dimensions().width, mode, b.floatMask(mask)))
-	}
-	return b.op("Concat", args...)
-}
-
-func (m *model) embedding(ctx context.Context, b *builder, body params) (value, int) {
-	if len(m.Pooling.Modes) == 0 {
-		check(errors.New("an embedding graph needs a pooling mode"))
-	}
-	x, width := m.pooled(b, body, m.Pooling), len(m.Pooling.Modes)*m.encoder.dimensions().width
-	for _, dense := range m.folders[1:] {
-		x, width = b.exact().denseModule(x, width, dense.config, newParams(ctx, dense.files))
-	}
-	return x, width
-}
-
-func (m *model) logits(b *builder, body params) (value, int) {
-	c := m.folders[0].config
-	encoder, ok := m.encoder.(classifier)
-	if !ok || m.arch.generator != nil && m.Head != Sequence {
-		fail(ErrUnsupported, "%s is built %s", setting(c, "", "model_type"), map[bool]string{false: "for embeddings only", true: "with no " + string(m.Head) + " head"}[ok])
-	}
-	whole := m.trainedHead(body)
-	var x value
-	labels := c.labels()
-	switch picks, picky := encoder.(picker); {
-	case m.Head == Span:
-		x, labels = m.states(b, body, false), 2
-	case m.Head == Token:
-		x = m.states(b, body, false)
-	case picky:
-		x = b.pool(m.states(b, body, false), encoder.dimensions().width, encoder.sequencePooling(), picks.sequenceMask(b))
-	default:
-		x = m.pooled(b, body, Pooling{Modes: []Mode{encoder.sequencePooling()}})
-	}
-	return encoder.head(b.exact(), whole, m.Head, x, labels), labels
-}
-
-func (c config) labels() int {
-	if named := len(setting(c, config{}, "id2label")); named > 0 {
-		return named
-	}
-	return c.size(2, "num_labels")
-}
-
-// classSuffixes are the classes of transformers whose heads can have the same tensors, and differ in meaning.
-var classSuffixes = map[string]Head{
-	"ForSequenceClassification": Sequence,
-	"ForTokenClassification":    Token,
-	"ForQuestionAnswering":      Span,
-	"ForMultipleChoice":         "multiple-choice",
-}
-
-// lastLayers are the names that the last layer of a head has.
-var lastLayers = []string{"classifier.weight", "classifier.out_proj.weight", "qa_outputs.weight", "score.weight", "classification_head.out_proj.weight"}
-
-// trainedHead returns the module that holds the encoder and the head that was asked for.
-func (m *model) trainedHead(body params) params {
-	for _, class := range setting[[]string](m.folders[0].config, nil, "architectures") {
-		for suffix, head := range classSuffixes {
-			if strings.HasSuffix(class, suffix) && head != m.Head {
-				fail(ErrNoHead, "it is a %s, and the task needs a %s head", class, m.Head)
-			}
+	for i, dir := range dirs {
+		data, err := os.ReadFile(filepath.Join(dir, "config.json"))
+		check(err)
+		c, err := parseConfig(data)
+		check(err)
+		if i == 0 {
+			m.read(c)
+		}
+		files, err := weights.Open(dir, setting(c, "", "transformers_weights"))
+		check(err)
+		if m.folders = append(m.folders, folder{data, c, files}); i == 0 && m.Adapter != "" {
+			check(files.Adapt(m.Adapter))
 		}
 	}
-	whole, module := body.parent()
-	if !slices.ContainsFunc(lastLayers, whole.has) {
-		fail(ErrNoHead, "it has no %s head of transformers", m.Head)
+}
+
+// read finds the part of the architecture that the head runs.
+func (m *model) read(c config) {
+	m.arch = architectureOf(c)
+	name := setting(c, "", "model_type")
+	switch {
+	case m.Head == Generation && m.arch.generator == nil:
+		fail(ErrUnsupported, "%s does not generate text", name)
+	case m.Head == Generation:
+		m.generator = m.arch.generator(c)
+	case m.Caption && m.arch.caption == nil, m.arch.caption != nil && m.Head != Embedding:
+		fail(ErrUnsupported, "%s is not built with that head", name)
+	case m.arch.read != nil:
+		m.encoder = m.arch.read(c)
+	case m.arch.generator != nil:
+		fail(ErrUnsupported, "%s is built for generating text only", name)
 	}
-	if module != m.arch.module {
-		fail(ErrUnusedWeights, "its encoder is named %q and not %q, so its head is not one of transformers", module, m.arch.module)
+}
+
+func (m *model) close() {
+	for _, f := range m.folders {
+		f.files.Close()
 	}
-	return whole
 }

@@ -1,8 +1,6 @@
 package graph
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // builder is the op layer. Architectures are written in its methods, which choose the kernels for the device and the
 // precision. Hidden states are [tokens, width], with the rows of the batch one after another, padded unless Packed.
@@ -48,6 +46,13 @@ func (b *builder) exact() *builder {
 	exact := *b
 	exact.float, exact.rounded = typeFloat32, ""
 	return &exact
+}
+
+// unquantized is the builder for layers that cost little, and whose errors every later layer would inherit.
+func (b *builder) unquantized() *builder {
+	plain := *b
+	plain.rounded = ""
+	return &plain
 }
 
 // foldable is exact for work on constants. ONNX Runtime does that once, at loading, but only with its own operators.
@@ -152,35 +157,6 @@ func (b *builder) unembed(x value, table tensor) value {
 }
 
 func (b *builder) linear(x value, l linear) value { return b.layer(x, l, finish{}) }
-
-// activation is an elementwise function, named as transformers names it.
-type activation string
-
-const (
-	identity  activation = "linear"
-	gelu      activation = "gelu"
-	quickGELU activation = "quick_gelu"
-	relu      activation = "relu"
-	silu      activation = "silu"
-	tanh      activation = "tanh"
-	sigmoid   activation = "sigmoid"
-)
-
-// activations gives each function's operator.
-var activations = map[activation]string{
-	identity: "Identity", relu: "Relu", tanh: "Tanh", sigmoid: "Sigmoid",
-	silu: contrib + "QuickGelu", "swish": contrib + "QuickGelu", quickGELU: contrib + "QuickGelu",
-	gelu: contrib + "Gelu", "gelu_python": contrib + "Gelu",
-	"gelu_new": contrib + "FastGelu", "gelu_fast": contrib + "FastGelu", "gelu_pytorch_tanh": contrib + "FastGelu",
-}
-
-func (c config) activation(fallback activation, key string) activation {
-	a := setting(c, fallback, key)
-	if activations[a] == "" {
-		c.refuse(key)
-	}
-	return a
-}
 
 // dense is a linear layer and then an activation.
 func (b *builder) dense(x value, l linear, a activation) value { return b.layer(x, l, finish{act: a}) }

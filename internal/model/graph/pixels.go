@@ -92,10 +92,3 @@ func (b *builder) embedPatches(p Pixels, patch extent, projection linear) value 
 func (b *builder) blocks(x value, grid, block extent, depth int) value {
 	return b.op("Transpose", b.reshape(x, -1, block.height, grid.width, block.width*depth), attr{"perm", []int{0, 2, 1, 3}})
 }
-
-// unquantized is the builder for layers that cost little, and whose errors every later layer would inherit.
-func (b *builder) unquantized() *builder {
-	plain := *b
-	plain.rounded = ""
-	return &plain
-}

@@ -38,15 +38,6 @@ func (b *builder) pool(x value, width int, mode Mode, mask value) value {
 	return b.reshape(b.op("MatMul", b.reshape(weights, 0, 1, -1), tokens), -1, width)
 }
 
-var torchActivations = map[string]activation{
-	"torch.nn.modules.linear.Identity":    identity,
-	"torch.nn.modules.activation.GELU":    gelu,
-	"torch.nn.modules.activation.ReLU":    relu,
-	"torch.nn.modules.activation.SiLU":    silu,
-	"torch.nn.modules.activation.Sigmoid": sigmoid,
-	"torch.nn.modules.activation.Tanh":    tanh,
-}
-
 // denseModule applies a sentence-transformers Dense module to x, and returns the result with its width.
 func (b *builder) denseModule(x value, width int, c config, w params) (value, int) {
 	const pooled = "sentence_embedding"

@@ -12,11 +12,6 @@ type finish struct {
 	times, plus value
 }
 
-// fusedActivations are those that stoker's products compute, by their numbers in engine/product.c.
-var fusedActivations = map[activation]int{
-	"": 0, identity: 0, relu: 1, gelu: 2, "gelu_python": 2, "gelu_new": 3, "gelu_fast": 3, "gelu_pytorch_tanh": 3, quickGELU: 4, silu: 5, "swish": 5,
-}
-
 // layer is a linear layer and its finish, in one pass where the device has a kernel for that.
 func (b *builder) layer(x value, l linear, f finish) value {
 	_, fused := fusedActivations[f.act]

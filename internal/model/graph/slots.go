@@ -41,7 +41,7 @@ func (s *step) slotDistances(prefix string) value {
 }
 
 // attendInSlots takes the queries to the slots, since ONNX Runtime's fused attention reads keys in this order where they lie.
-func (s *step) attendInSlots(q, keys, values value, prefix string, a cachedAttention) value {
+func (s *step) attendInSlots(q, keys, values value, prefix string, a scoring) value {
 	b, spread, width := s.b, value(prefix+Spread), a.heads*s.layout.HeadSize
 	shape := b.once(prefix+"slots", func() value {
 		return b.op("Concat", b.sizeOf(spread, 0), b.ints(a.heads, -1, s.layout.HeadSize), attr{"axis", 0})
@@ -49,7 +49,7 @@ func (s *step) attendInSlots(q, keys, values value, prefix string, a cachedAtten
 	q, keys, values = b.op("Gather", q, spread), b.op("Reshape", keys, shape), b.op("Reshape", values, shape)
 	var mixed value
 	if b.PlainAttention || b.float == typeBFloat16 {
-		mixed = b.narrow(s.mixHeads(q, b.widen(keys), b.widen(values), a))
+		mixed = b.narrow(b.attendPlainly(b.byHead(q, a.heads, s.layout.HeadSize), b.widen(keys), b.widen(values), a.heads, a))
 	} else {
 		bias := b.once("narrow "+string(a.bias), func() value { return b.narrow(b.op("Max", a.bias, b.scalar(hiddenScore))) })
 		mixed = b.op(contrib+"MultiHeadAttention", q, keys, values, value(""), value(""), bias, attr{"num_heads", a.heads}, attr{"scale", a.scale})

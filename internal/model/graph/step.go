@@ -46,21 +46,8 @@ func (s *step) scored(x value) value {
 	return s.b.op("Gather", x, value(Scored))
 }
 
-// cachedAttention is how a layer weighs its keys.
-type cachedAttention struct {
-	heads int
-	// scale multiplies the scores. softCap, if set, then caps them.
-	scale, softCap float32
-	// window, if set, hides the tokens at that distance and beyond.
-	window int
-	// bothWays, for a step with no cache, shows a token those after it too.
-	bothWays bool
-	// bias is optional, from learnedBias, and takes the place of window.
-	bias value
-}
-
 // attend is self-attention for the next layer, whose keys and values it adds to the cache.
-func (s *step) attend(q, k, v value, a cachedAttention) value {
+func (s *step) attend(q, k, v value, a scoring) value {
 	switch {
 	case a.bothWays:
 		return s.attendBothWays(q, k, v, a)
@@ -82,7 +69,7 @@ func (s *step) attend(q, k, v value, a cachedAttention) value {
 }
 
 // attendToSource is cross-attention, for the layer that last attended to itself.
-func (s *step) attendToSource(q value, a cachedAttention) value {
+func (s *step) attendToSource(q value, a scoring) value {
 	if a.bias = ""; s.layout.Attention == OnHost {
 		return s.attendOnHost(q, a, SourceTables, SourceLengths, false)
 	}
@@ -122,38 +109,10 @@ func (s *step) learnedBias(heads, farthest int, bias func(head, distance int) fl
 	return b.op("Add", b.op("Transpose", b.op("Gather", biases, index, attr{"axis", 1}), attr{"perm", []int{1, 0, 2, 3}}), s.mask(s.distances(), 0))
 }
 
-// mix is attention in plain operators, over keys and values of [rows, keys, KeyHeads * HeadSize]. It computes in float32,
-// since some models' scores overflow fp16.
-func (s *step) mix(q, k, v value, a cachedAttention) value {
-	b, heads, width := s.b, s.layout.KeyHeads, a.heads*s.layout.HeadSize
-	return b.narrow(b.byToken(s.mixHeads(b.byRow(q, width), s.byHead(k, heads), s.byHead(v, heads), a), width))
-}
-
-// byHead turns [rows, tokens, heads * HeadSize] into float32 [rows, heads, tokens, HeadSize].
-func (s *step) byHead(x value, heads int) value {
-	return s.b.op("Transpose", s.b.reshape(s.b.widen(x), 0, 0, heads, s.layout.HeadSize), attr{"perm", []int{0, 2, 1, 3}})
-}
-
-// mixHeads takes queries by row, and keys and values by head. It gives float32 [rows, queries, heads, HeadSize].
-func (s *step) mixHeads(q, k, v value, a cachedAttention) value {
+// mix is attention in plain operators, over keys and values of [rows, keys, KeyHeads * HeadSize].
+func (s *step) mix(q, k, v value, a scoring) value {
 	b, d := s.b, s.layout
-	// The heads that share keys are multiplied as one matrix.
-	regroup := func(x value, heads int) value {
-		if a.heads == d.KeyHeads {
-			return x
-		}
-		return b.reshape(x, 0, heads, -1, 0)
-	}
-	q = regroup(b.op("Mul", s.byHead(q, a.heads), b.scalar(a.scale)), d.KeyHeads)
-	scores := b.op("MatMul", q, b.op("Transpose", k, attr{"perm", []int{0, 1, 3, 2}}))
-	if a.softCap != 0 {
-		scores = b.softCap(scores, a.softCap)
-	}
-	shares := regroup(b.op("Softmax", b.op("Add", regroup(scores, a.heads), a.bias)), d.KeyHeads)
-	return b.op("Transpose", regroup(b.op("MatMul", shares, v), a.heads), attr{"perm", []int{0, 2, 1, 3}})
-}
-
-// softCap bends the float32 x to stay within limit.
-func (b *builder) softCap(x value, limit float32) value {
-	return b.op("Mul", b.op("Tanh", b.op("Div", x, b.scalar(limit))), b.scalar(limit))
+	width := a.heads * d.HeadSize
+	q, k, v = b.byHead(b.byRow(q, width), a.heads, d.HeadSize), b.byHead(k, d.KeyHeads, d.HeadSize), b.byHead(v, d.KeyHeads, d.HeadSize)
+	return b.narrow(b.byToken(b.attendPlainly(q, k, v, d.KeyHeads, a), width))
 }

@@ -65,7 +65,7 @@ func (m t5) step(b *builder, whole params, s *step) (value, tensor) {
 	w := whole.in("decoder.")
 	w.ignore("block.0.layer.1.EncDecAttention.relative_attention_bias.") // old models have it, and it was never trained
 	x := b.widen(b.lookup(m.table(whole, "decoder.embed_tokens.weight"), s.ids))
-	a := cachedAttention{heads: m.heads, scale: 1, bias: s.learnedBias(m.heads, m.farthest, m.bias(w, false))}
+	a := scoring{heads: m.heads, scale: 1, bias: s.learnedBias(m.heads, m.farthest, m.bias(w, false))}
 	for i := range m.decoderLayers {
 		w := w.in("block.%d.layer.", i)
 		query, key, value, output := m.projections(w.in("0.SelfAttention."))
