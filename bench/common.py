@@ -57,6 +57,16 @@ def go_offline() -> None:
         fcntl.ioctl(handle, set_flags, struct.pack("16sH14x", b"lo", up))
 
 
+def model_folder(model: str, *patterns: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    if Path(model).is_dir():
+        return Path(model).resolve()
+    return Path(
+        snapshot_download(model, allow_patterns=["*.json", "vocab.txt", *patterns], ignore_patterns=["openvino/*"])
+    )
+
+
 def warm_caches(model: str | Path, *flags: str) -> None:
     """Fetches the model and ONNX Runtime and builds the graph, as a user's first job does."""
     job = [BIN / "stoker", "run", ROOT / "examples" / "reviews.csv", "-o", "-", "--model", model, "--log-level=error"]
@@ -97,6 +107,14 @@ def measure(command: Sequence[str | Path], log: Path) -> Measured:
     if process.returncode != 0:
         sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
     return Measured(time.time() - started, peak)
+
+
+def run_job(source: Path, output: Path, model: str | Path, *flags: str, program: Path = BIN / "stoker") -> dict:
+    """Returns the job's report, which it keeps beside the output, with the whole process as "measured"."""
+    report = output.with_suffix(".json")
+    job: list[str | Path] = [program, "run", source, "-o", output, "--overwrite", "--model", model, "--report", report]
+    measured = measure([*job, *flags], output.with_suffix(".log"))
+    return json.loads(report.read_text()) | {"measured": measured}
 
 
 class GPUWatch:

@@ -15,7 +15,7 @@ import common
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from common import BIN, ROOT, measure, print_table, read_table, spread
+from common import ROOT, measure, model_folder, print_table, read_table, run_job, spread
 
 REFERENCE = "pytorch-fp32"
 CONTENDERS = {
@@ -47,16 +47,6 @@ class Record:
     agreement: dict[str, str] = field(default_factory=dict)
     startups: list[float] = field(default_factory=list)
     peak_bytes: int = 0
-
-
-def model_folder(model: str, *patterns: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    if Path(model).is_dir():
-        return Path(model).resolve()
-    return Path(
-        snapshot_download(model, allow_patterns=["*.json", "vocab.txt", *patterns], ignore_patterns=["openvino/*"])
-    )
 
 
 def model_for(args: argparse.Namespace, workload: str) -> Path:
@@ -92,22 +82,11 @@ def run(contender: str, device: str, workloads: list[Workload], record: Record) 
     embedding = workloads[0].name != "classifier"
     gpu = common.GPUWatch() if device == "cuda" else None
     if contender.startswith("stoker-"):
-        runs = []
-        for w, output in zip(workloads, outputs, strict=True):
-            flags = ["--precision", contender.removeprefix("stoker-"), "--device", device, "--no-dedupe", "--overwrite"]
-            command: list[str | Path] = [
-                BIN / "stoker",
-                "run",
-                w.path,
-                "-o",
-                output,
-                "--model",
-                w.model,
-                "--report",
-                output.with_suffix(".json"),
-            ]
-            runs.append(measure([*command, *flags, *([] if embedding else ["--top-k", "2"])], log))
-        startup = runs[-1].seconds - json.loads(outputs[-1].with_suffix(".json").read_text())["seconds"]
+        flags = ["--precision", contender.removeprefix("stoker-"), "--device", device, "--no-dedupe"]
+        flags += [] if embedding else ["--top-k", "2"]
+        reports = [run_job(w.path, output, w.model, *flags) for w, output in zip(workloads, outputs, strict=True)]
+        runs = [report["measured"] for report in reports]
+        startup = runs[-1].seconds - reports[-1]["seconds"]
     else:
         python = os.environ["STOKER_BENCH_OLDER_PYTHON"] if contender in NEED_OLDER_PYTHON else sys.executable
         paths = [path for w, output in zip(workloads, outputs, strict=True) for path in (w.path, output)]

@@ -18,8 +18,7 @@ from typing import Any
 import common
 import numpy as np
 import pyarrow as pa
-from common import BIN, CORES, measure, print_table, read_table, spread
-from compare import model_folder
+from common import BIN, CORES, model_folder, print_table, read_table, run_job, spread
 from generate import convert
 
 DEBERTA, BART = "cross-encoder/nli-deberta-v3-xsmall", "facebook/bart-large-cnn"
@@ -31,10 +30,9 @@ Contender = Callable[[list[str]], tuple[float, list[str]]]
 def with_stoker(model: Path, column: str, flags: list[str], texts: list[str]) -> tuple[float, list[str]]:
     with tempfile.TemporaryDirectory() as work:
         source = common.write_table(pa.table({"text": texts}), Path(work, "in.jsonl"))
-        output, report = Path(work, "out.jsonl"), Path(work, "report.json")
-        job: list[str | Path] = [BIN / "stoker", "run", source, "-o", output, "--model", model, "--report", report]
-        measure([*job, "--device=cpu", "--onnx=none", "--no-dedupe", *flags], Path(work, "log"))
-        return json.loads(report.read_text())["seconds"], read_table(output)[column].to_pylist()
+        output = Path(work, "out.jsonl")
+        report = run_job(source, output, model, "--device=cpu", "--onnx=none", "--no-dedupe", *flags)
+        return report["seconds"], read_table(output)[column].to_pylist()
 
 
 def export(model: Path) -> Path:

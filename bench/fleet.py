@@ -186,15 +186,8 @@ def scaling(folder: Path) -> None:
 
 def startup(folder: Path) -> None:
     """The whole life of a ten-row job, with the model cached: the median of seven."""
-    command: list[str | Path] = [
-        BIN / "stoker",
-        "run",
-        rows_file(folder, 10),
-        "-o",
-        folder / "ten.jsonl",
-        "--overwrite",
-    ]
-    seconds = statistics.median(common.measure(command, folder / "log").seconds for _ in range(7))
+    reports = (common.run_job(rows_file(folder, 10), folder / "ten.jsonl", EMBEDDER) for _ in range(7))
+    seconds = statistics.median(report["measured"].seconds for report in reports)
     print_table(["job", "time"], [["ten rows, stoker run", f"{seconds:.2f} s"]])
 
 

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import common
 import pyarrow as pa
-from common import BIN, ROOT, measure, print_table, read_table, spread
-from compare import model_folder
+from common import BIN, ROOT, measure, model_folder, print_table, read_table, run_job, spread
 
 REFERENCE = "transformers-fp32"
 CONTENDERS = f"{REFERENCE},stoker-fp32,ctranslate2-fp32,stoker-int8,ctranslate2-int8"
@@ -36,11 +35,8 @@ def convert(model: Path) -> Path:
 
 
 def run_stoker(args: argparse.Namespace, source: Path, output: Path, *flags: str) -> dict:
-    report = output.with_suffix(".json")
     settings = [f"--prefix={args.prefix}", f"--num-beams={args.beams}", f"--max-new-tokens={args.max_new_tokens}"]
-    job: list[str | Path] = [BIN / "stoker", "run", source, "-o", output, "--model", args.model, "--report", report]
-    measure([*job, "--device=cpu", "--overwrite", "--raw-cells", *settings, *flags], output.with_suffix(".log"))
-    return json.loads(report.read_text())
+    return run_job(source, output, args.model, "--device=cpu", "--raw-cells", *settings, *flags)
 
 
 def run(args: argparse.Namespace, contender: str, source: Path, output: Path) -> float:

@@ -23,8 +23,7 @@ from typing import Any
 import common
 import llama_cpp
 import pyarrow as pa
-from common import BIN, CORES, measure, print_table, read_table, spread
-from compare import model_folder
+from common import BIN, CORES, model_folder, print_table, read_table, run_job, spread
 from generate import convert, read_outputs
 
 PEERS = {"ctranslate2": 1.5, "llama-server": 1.0}
@@ -58,12 +57,13 @@ class Job:
 
 def run_stoker(args: argparse.Namespace, job: Job, precision: str, _: Any) -> tuple[float, list[str]]:
     with tempfile.TemporaryDirectory() as folder:
-        source, output, report = (Path(folder, name) for name in ("in.csv", "out.csv", "report.json"))
-        common.write_table(pa.table({"text": job.texts}), source)
+        source, output = (
+            common.write_table(pa.table({"text": job.texts}), Path(folder, "in.csv")),
+            Path(folder, "out.csv"),
+        )
         flags = [f"--system={job.system}", f"--min-new-tokens={job.new_tokens}", f"--max-new-tokens={job.new_tokens}"]
-        flags += ["--device=cpu", f"--precision={precision}", "--no-dedupe", "--raw-cells", f"--report={report}"]
-        measure([BIN / "stoker", "run", source, "-o", output, "--model", args.model, *flags], Path(folder, "log"))
-        return json.loads(report.read_text())["seconds"], read_outputs(output)
+        flags += ["--device=cpu", f"--precision={precision}", "--no-dedupe", "--raw-cells"]
+        return run_job(source, output, args.model, *flags)["seconds"], read_outputs(output)
 
 
 def run_ctranslate2(args: argparse.Namespace, job: Job, precision: str, tokenizer: Any) -> tuple[float, list[str]]:

@@ -12,18 +12,15 @@ import common
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from common import BIN, measure, print_table, read_table
+from common import print_table, read_table, run_job
 from scipy.stats import spearmanr
 
 
 def run(texts: list[str], model: str, precision: str, *flags: str) -> pa.Table:
     with tempfile.TemporaryDirectory() as folder:
-        source, output = (
-            common.write_table(pa.table({"text": texts}), Path(folder, "in.jsonl")),
-            Path(folder, "o.parquet"),
-        )
-        settings = ["--model", model, "--device=cpu", f"--precision={precision}", *flags]
-        measure([BIN / "stoker", "run", source, "-o", output, *settings], Path(folder, "log"))
+        source = common.write_table(pa.table({"text": texts}), Path(folder, "in.jsonl"))
+        output = Path(folder, "out.parquet")
+        run_job(source, output, model, "--device=cpu", f"--precision={precision}", *flags)
         return pyarrow.parquet.read_table(output)
 
 

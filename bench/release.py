@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import common
-from common import BIN, CLASSIFIER, EMBEDDER, measure, print_table, read_table, spread
+from common import BIN, CLASSIFIER, EMBEDDER, print_table, read_table, run_job, spread
 
 TOLERANCE = 1e-4
 # Each has a model, a file, how many of its rows to take, and flags.
@@ -52,13 +52,12 @@ def compare(args: argparse.Namespace, name: str, folder: Path) -> list[str]:
         rows = [row | {"image_path": str(args.data.resolve() / "images" / row["image_path"])} for row in rows]
     if name == "SmolVLM":  # the narrowest image has the fewest tiles
         rows.sort(key=lambda row: Path(row["image_path"]).stem not in ("tall", "wide"))
-    source, output, report = (folder / name for name in ("in.jsonl", "out.jsonl", "report.json"))
+    source, output = folder / "in.jsonl", folder / "out.jsonl"
     source.write_text("".join(json.dumps(row) + "\n" for row in rows[:count]))
     rates, outputs = defaultdict(list), {}
     for build in [args.other, BIN / "stoker"] * args.rounds:
-        job = [build, "run", source, "-o", output, "--report", report, "--model", model, *flags]
-        measure([*job, "--device=cpu", "--overwrite", "--no-dedupe"], folder / "log")
-        rates[build].append(60 * json.loads(report.read_text())["rows_per_second"])
+        report = run_job(source, output, model, *flags, "--device=cpu", "--no-dedupe", program=build)
+        rates[build].append(60 * report["rows_per_second"])
         outputs[build] = [json.loads(line) for line in output.read_text().splitlines()]
     theirs, ours = rates.values()
     if (largest := distance(*outputs.values())) > TOLERANCE:

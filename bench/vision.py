@@ -16,8 +16,7 @@ import common
 import pyarrow as pa
 import torch
 import transformers
-from common import BIN, CORES, measure, print_table, read_table, write_table
-from compare import model_folder, spread
+from common import CORES, model_folder, print_table, read_table, run_job, spread, write_table
 from PIL import ImageOps
 from transformers.image_utils import load_image
 
@@ -35,10 +34,9 @@ Contender = Callable[[Path], tuple[list[str], float]]
 
 def stoker(model: Path, column: str, *flags: str) -> Contender:
     def run(source: Path) -> tuple[list[str], float]:
-        output, report = source.with_name("out.jsonl"), source.with_name("report.json")
-        job: list[str | Path] = [BIN / "stoker", "run", source, "-o", output, "--model", model, "--report", report]
-        measure([*job, "--image-column=image", "--no-dedupe", "--overwrite", *flags], source.with_name("log"))
-        return read_table(output)[column].to_pylist(), json.loads(report.read_text())["seconds"]
+        output = source.with_name("out.jsonl")
+        report = run_job(source, output, model, "--image-column=image", "--no-dedupe", *flags)
+        return read_table(output)[column].to_pylist(), report["seconds"]
 
     return run
 
