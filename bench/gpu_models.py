@@ -16,9 +16,10 @@ import torch
 import transformers
 from common import ROOT
 from PIL import Image
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 sys.path.append(str(ROOT / "reference"))
-from vision_reference import load_processor, prepare
+from vision_reference import prepare
 
 Row = dict[str, str]
 
@@ -140,6 +141,16 @@ def make_rows(w: Workload, work: Path) -> list[Row]:
         blotches = Image.fromarray(pixels.integers(0, 256, (12, 16, 3), dtype=np.uint8))
         blotches.resize(draw.choice([(640, 480), (480, 640), (800, 300)])).save(row["image"])
     return rows
+
+
+def load_processor(folder: Path) -> Any:
+    """AutoProcessor insists on torchvision, which must match the machine's PyTorch, and so cannot be packed."""
+    return transformers.Idefics3Processor(
+        Idefics3ImageProcessorPil.from_pretrained(folder),
+        transformers.AutoTokenizer.from_pretrained(folder, padding_side="left"),
+        image_seq_len=json.loads((folder / "processor_config.json").read_text())["image_seq_len"],
+        chat_template=(folder / "chat_template.jinja").read_text(),
+    )
 
 
 @torch.inference_mode()

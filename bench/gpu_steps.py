@@ -46,7 +46,8 @@ class Bench:
         if not self.rehearsal and done.returncode or not any(counts[:2]):
             print(done.stdout[-3000:], done.stderr[-2000:], file=sys.stderr)
             self.faults.append(pattern)
-        passed = done.returncode == 0 and counts[2] == 0
+        # A whole test skips for want of a GPU. One of its cases may, for want of a real model.
+        passed = done.returncode == 0 and "\n--- SKIP" not in done.stdout
         return [f"{package}: {pattern}", *map(str, counts), self.judge(pattern, passed, pattern != "Placed")]
 
     def values(self) -> None:

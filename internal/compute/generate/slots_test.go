@@ -24,7 +24,12 @@ func testCrowdedSlots(t *testing.T, f form) {
 	}
 }
 
-func TestCrowdedSlots(t *testing.T) { testCrowdedSlots(t, offHost) }
+func TestCrowdedSlots(t *testing.T) {
+	likeCUDA, likeWebGPU := offHost, offHost
+	likeCUDA.ScatterElements, likeWebGPU.PlainAttention = true, true
+	testCrowdedSlots(t, likeCUDA)
+	testCrowdedSlots(t, likeWebGPU)
+}
 
 func TestCrowdedSlotsOnGPU(t *testing.T) { testCrowdedSlots(t, onGPU(t)) }
 
