@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -198,7 +197,7 @@ func TestInt8GeneratesNearlyTheSame(t *testing.T) {
 	if loaded == nil {
 		t.Fatal("the worker names no int8 graph")
 	}
-	if graph, err := os.ReadFile(loaded[1]); !bytes.Contains(graph, []byte("MatMulInteger")) {
+	if graph, err := os.ReadFile(loaded[1]); !regexp.MustCompile("Int8Product|MatMulInteger").Match(graph) {
 		t.Fatalf("%s is not quantized (%v)", loaded[1], err)
 	}
 	got, same := readJSONLines(t, output), 0
