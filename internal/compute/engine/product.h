@@ -50,9 +50,19 @@ TARGET static void NAME(finishSums)(const layer *l, const tile *t, const float *
     for (size_t r = 0; r < t->rows; r++) NAME(finishRow)(l, t, sums + r * stride + c, t->row + r, t->column + c, 1, t->columns - c);
 }
 
+// A tile takes nearly all of AVX2's 16 registers. Left to choose the instructions and their order, GCC spills some of its sums.
+#if LANES == 8
+INLINE vec NAME(multiplyAdd)(vec sum, const vec a, const vec b) {
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+#else
+INLINE vec NAME(multiplyAdd)(const vec sum, const vec a, const vec b) { return sum + a * b; }
+#endif
+
 INLINE void NAME(addProducts)(const int rows, vec sums[][WIDE], const float *const *x, const int word, const int32_t *weights) {
   UNROLL for (int r = 0; r < rows; r++)
-    UNROLL for (int w = 0; w < WIDE; w++) sums[r][w] += ((const vec *)weights)[w] * x[r][word];
+    UNROLL for (int w = 0; w < WIDE; w++) sums[r][w] = NAME(multiplyAdd)(sums[r][w], ((const vec *)weights)[w], NAME(all)(x[r][word]));
 }
 
 INLINE void NAME(floatSums)(const int rows, const tile *t, const int column, float *result) {
@@ -109,9 +119,16 @@ INLINE void NAME(int8Sums)(const int rows, const tile *t, const int column, floa
     UNROLL for (int w = 0; w < WIDE; w++) *(bits *)(result + r * GROUP + column + w * LANES) = sums[r][w];
 }
 
+// fetchResults asks for a tile's part of y, which arrives while its sums are made.
+INLINE void NAME(fetchResults)(const layer *l, const tile *t) {
+  for (size_t r = 0; r < t->rows; r++)
+    UNROLL for (int c = 0; c < GROUP; c += 16) __builtin_prefetch(l->y + (t->row + r) * l->columns + t->column + c, 1, 2);
+}
+
 // Each number of rows has code of its own, so that the sums stay in registers.
 TARGET static void NAME(floatTile)(const layer *l, const tile *t) {
   float sums[FLOAT_ROWS * GROUP] __attribute__((aligned(64)));
+  NAME(fetchResults)(l, t);
   for (int column = 0; column < t->columns; column += PANEL) switch (t->rows) {
     case 1: NAME(floatSums)(1, t, column, sums); break;
     case 2: NAME(floatSums)(2, t, column, sums); break;
@@ -125,6 +142,7 @@ TARGET static void NAME(floatTile)(const layer *l, const tile *t) {
 
 TARGET static void NAME(int8Tile)(const layer *l, const tile *t) {
   float sums[INT8_ROWS * GROUP] __attribute__((aligned(64)));
+  NAME(fetchResults)(l, t);
   for (int column = 0; column < t->columns; column += PANEL) switch (t->rows) {
     case 1: NAME(int8Sums)(1, t, column, sums); break;
     case 2: NAME(int8Sums)(2, t, column, sums); break;

@@ -62,7 +62,11 @@ func (b *builder) ownProduct(kind string, l linear, f finish, inputs ...any) val
 // panels writes a layer's weights in the order in which engine/product.c reads them, so that they are used from the mapped file
 // as they lie. Each column has that many words of four bytes.
 func (b *builder) panels(kind elemType, columns, words int, at func(column, word int) uint32) value {
-	const group, deepest = 64, 384
+	const group = 64
+	deepest := 384
+	if b.Panel == 16 { // with AVX2, a layer of 512 inputs is about 3% faster in one chunk
+		deepest = 512
+	}
 	panel, chunks, padded := b.Panel, divideUp(words, deepest), divideUp(columns, group)*group
 	depth := 2 * divideUp(words, 2*chunks) // int8 takes words in pairs
 	return b.external(kind, []int{chunks, padded / panel, depth, panel}, func(write func([]byte)) {
