@@ -44,6 +44,7 @@ INSTRUCTION = (
     + "".join(f"- {topic}: {meaning}.\n" for topic, meaning in TOPICS.items())
     + "Answer with the name of the topic alone."
 )
+WRITING_INSTRUCTION = "You answer the customers of a bank. Write a full, polite and helpful reply to the message."
 
 
 @dataclass
@@ -51,6 +52,8 @@ class Job:
     name: str
     system: str
     new_tokens: int
+    # CTranslate2 gets the fastest of these sizes of batch.
+    batches: tuple[int, ...]
     texts: list[str]
     prompts: list[list[int]]
 
@@ -78,10 +81,13 @@ def run_ctranslate2(args: argparse.Namespace, job: Job, precision: str, tokenize
     settings = {"static_prompt": shared, "include_prompt_in_result": False, "max_length": job.new_tokens}
     settings["suppress_sequences"] = [[tokenizer.eos_token]]
     generator.generate_batch(rest[: 2 * CORES], max_batch_size=1, **settings | {"max_length": 1})
-    started = time.time()
-    results = generator.generate_batch(rest, max_batch_size=args.batch, **settings)
-    seconds = time.time() - started
-    return seconds, tokenizer.batch_decode([result.sequences_ids[0] for result in results], skip_special_tokens=True)
+    seconds = {}
+    for batch in args.batches or job.batches:
+        started = time.time()
+        results = generator.generate_batch(rest, max_batch_size=batch, **settings)
+        seconds[batch] = time.time() - started
+        print(f"  in batches of {batch}: {len(rest) / seconds[batch]:.2f} rows/s", file=sys.stderr)
+    return min(seconds.values()), tokenizer.batch_decode([result.sequences_ids[0] for result in results], skip_special_tokens=True)
 
 
 def run_llama_server(args: argparse.Namespace, job: Job, precision: str, tokenizer: Any) -> tuple[float, list[str]]:
@@ -118,19 +124,14 @@ RUN = {"ctranslate2": run_ctranslate2, "llama-server": run_llama_server, "stoker
 def make_jobs(args: argparse.Namespace, tokenizer: Any) -> list[Job]:
     every = read_table(args.data / "short.csv")["text"].to_pylist()
     jobs = []
-    for name, system, new_tokens, rows in [
-        ("labelling", INSTRUCTION, 4, 2 * args.rows),
-        (
-            "writing",
-            "You answer the customers of a bank. Write a full, polite and helpful reply to the message.",
-            64,
-            args.rows,
-        ),
+    for name, system, new_tokens, batches, rows in [
+        ("labelling", INSTRUCTION, 4, (2, 4, 8, 16), 2 * args.rows),
+        ("writing", WRITING_INSTRUCTION, 64, (16, 32, 64), args.rows),
     ]:
         texts = [text.strip() for text in every[:: len(every) // rows][:rows]]
         turns = [[{"role": "system", "content": system}, {"role": "user", "content": text}] for text in texts]
         prompts = tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
-        jobs.append(Job(name, system, new_tokens, texts, prompts))
+        jobs.append(Job(name, system, new_tokens, batches, texts, prompts))
     return [job for job in jobs if job.name in args.jobs.split(",")]
 
 
@@ -169,7 +170,7 @@ def main() -> None:
     parser.add_argument("--jobs", default="labelling,writing")
     parser.add_argument("--rows", type=int, default=128, help="for writing; labelling has twice as many")
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--batch", type=int, default=32, help="rows in CTranslate2's batch")
+    parser.add_argument("--batches", type=int, nargs="+", help="other sizes of batch to try for CTranslate2")
     parser.add_argument("--slots", type=int, default=16, help="llama-server's parallel slots")
     parser.add_argument("--server-flags", default="", help="further flags for llama-server")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
