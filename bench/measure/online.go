@@ -134,7 +134,7 @@ type crowdCommand struct {
 }
 
 // Run times the answers by their status.
-func (c *crowdCommand) Run() error {
+func (c *crowdCommand) Run(*cli.Program) error {
 	texts, err := readTexts(c.Texts)
 	if err != nil {
 		return err

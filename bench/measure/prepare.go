@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stoker/stoker/internal/fleet/cli"
 	"github.com/stoker/stoker/internal/model/picture"
 	"github.com/stoker/stoker/internal/model/tokenize"
 )
@@ -20,7 +21,7 @@ type prepareCommand struct {
 }
 
 // Run prints the processor's seconds for each image, garbage collection included, and saves the pixels for the caller to check.
-func (c *prepareCommand) Run() error {
+func (c *prepareCommand) Run(*cli.Program) error {
 	processor, err := picture.Load(c.Folder)
 	if err != nil {
 		return err
