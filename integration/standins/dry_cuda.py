@@ -26,7 +26,7 @@ def install(target: Path, *packages: str) -> None:
 def stub(name: str) -> str:
     if name == "cudnnGetVersion":
         return f"long {name}() {{ return 91002; }}"
-    if "Create" in name and not name.startswith("cuda"):
+    if "Create" in name and not re.match("cuda|cu[A-Z]", name):
         return f"int {name}(void **handle) {{ *handle = (void *)64; return 0; }}"
     if re.search("[gG]emm|LtMatmul$", name):
         return f"int {name}() {{ __atomic_add_fetch(&dry_cuda_counts[8], 1, 0); return 0; }}"
@@ -59,9 +59,10 @@ def main() -> None:
         name, _, library = line.split()[-1].partition("@")
         if library in wanted or re.match("cu[A-Z]", name):
             wanted.setdefault(library if library in wanted else "libcuda.so.1", set()).add(name)
-    wanted["libcudnn.so.9"] |= {
-        name.decode() for name in re.findall(rb"\0(cudnn[A-Z]\w+)(?=\0)", provider.read_bytes())
-    }
+    # The provider also looks functions up by name: cuDNN's, and the driver's for attention on a card before Ampere.
+    for library, prefix in [("libcudnn.so.9", b"cudnn"), ("libcuda.so.1", b"cu")]:
+        names = re.findall(rb"\0(" + prefix + rb"[A-Z]\w+)(?=\0)", provider.read_bytes())
+        wanted.setdefault(library, set()).update(name.decode() for name in names)
 
     lib = root / "lib"
     lib.mkdir(exist_ok=True)
