@@ -72,7 +72,8 @@ func testSharing(t *testing.T, all []generation, base setup) {
 			m, alone := l.Generator(), g
 			g.twice().require(t, l, "together, and each row twice")
 			// Only an encoder-decoder's tokens, and PaliGemma's, depend on those that follow them.
-			if stats := m.Stats(); !m.Source && !m.PrefixPrompt && stats.Reused < stats.PromptTokens/2-int64(len(g.want)) {
+			// A twin's last token is always computed, and it does not wait a step to save fewer than 16 others.
+			if stats := m.Stats(); !m.Source && !m.PrefixPrompt && stats.Reused < max(stats.PromptTokens/4, stats.PromptTokens/2-16*int64(len(g.want))) {
 				t.Errorf("a row was not shared with its twin: %+v", stats)
 			}
 			alone.budget = 1
