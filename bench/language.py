@@ -87,7 +87,8 @@ def run_ctranslate2(args: argparse.Namespace, job: Job, precision: str, tokenize
         results = generator.generate_batch(rest, max_batch_size=batch, **settings)
         seconds[batch] = time.time() - started
         print(f"  in batches of {batch}: {len(rest) / seconds[batch]:.2f} rows/s", file=sys.stderr)
-    return min(seconds.values()), tokenizer.batch_decode([result.sequences_ids[0] for result in results], skip_special_tokens=True)
+    texts = tokenizer.batch_decode([result.sequences_ids[0] for result in results], skip_special_tokens=True)
+    return min(seconds.values()), texts
 
 
 def run_llama_server(args: argparse.Namespace, job: Job, precision: str, tokenizer: Any) -> tuple[float, list[str]]:

@@ -75,9 +75,9 @@ def record_resizes() -> None:
 class Reference:
     """A folder's processor, with its outputs rearranged as stoker's arrays."""
 
-    def __init__(self, folder: Path, **options: int) -> None:
+    def __init__(self, folder: Path, backend: str = "pil", **options: int) -> None:
         self.config = json.loads((folder / "config.json").read_text())
-        self.images = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **options)
+        self.images = transformers.AutoImageProcessor.from_pretrained(folder, backend=backend, **options)
         self.processor = None
         if "vision_config" in self.config:
             self.processor = transformers.AutoProcessor.from_pretrained(folder)
@@ -150,7 +150,7 @@ class Reference:
 
 
 def record_model(name: str, folder: Path, shapes: list[Any], shared: bool, **options: int) -> dict[str, Any]:
-    reference = Reference(folder, **options)
+    reference = Reference(folder, "pil", **options)
     rows: list[dict[str, Any]] = []
     for i, shape in enumerate(shapes):
         prompt = PROMPTS[i % len(PROMPTS)]

@@ -61,8 +61,8 @@ def main() -> None:
             wanted.setdefault(library if library in wanted else "libcuda.so.1", set()).add(name)
     # The provider also looks functions up by name: cuDNN's, and the driver's for attention on a card before Ampere.
     for library, prefix in [("libcudnn.so.9", b"cudnn"), ("libcuda.so.1", b"cu")]:
-        names = re.findall(rb"\0(" + prefix + rb"[A-Z]\w+)(?=\0)", provider.read_bytes())
-        wanted.setdefault(library, set()).update(name.decode() for name in names)
+        found = re.findall(rb"\0(" + prefix + rb"[A-Z]\w+)(?=\0)", provider.read_bytes())
+        wanted.setdefault(library, set()).update(name.decode() for name in found)
 
     lib = root / "lib"
     lib.mkdir(exist_ok=True)
