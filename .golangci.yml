@@ -42,7 +42,7 @@ linters:
       - std-error-handling
     rules:
       # cgo writes 0 == 0 into its checks of pointers.
-      - {path: engine/shim\.go, linters: [gocritic], text: dupSubExpr}
+      - {path: engine/(shim|resident)\.go, linters: [gocritic], text: dupSubExpr}
 formatters:
   enable:
     - gofmt
