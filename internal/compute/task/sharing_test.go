@@ -71,9 +71,13 @@ func testSharing(t *testing.T, all []generation, base setup) {
 			l := sized(4<<20, 64).load(t)
 			m, alone := l.Generator(), g
 			g.twice().require(t, l, "together, and each row twice")
+			// A twin's last token is always computed. In a GPU's larger steps twins start together, and one does not wait to save fewer than 16 others.
+			unshared := int64(len(g.want))
+			if l.Profile().OffHost {
+				unshared *= 16
+			}
 			// Only an encoder-decoder's tokens, and PaliGemma's, depend on those that follow them.
-			// A twin's last token is always computed, and it does not wait a step to save fewer than 16 others.
-			if stats := m.Stats(); !m.Source && !m.PrefixPrompt && stats.Reused < max(stats.PromptTokens/4, stats.PromptTokens/2-16*int64(len(g.want))) {
+			if stats := m.Stats(); !m.Source && !m.PrefixPrompt && stats.Reused < max(stats.PromptTokens/4, stats.PromptTokens/2-unshared) {
 				t.Errorf("a row was not shared with its twin: %+v", stats)
 			}
 			alone.budget = 1
